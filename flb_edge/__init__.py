@@ -1,0 +1,31 @@
+"""Offline image captions that do not invent things."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from flb_edge.caption import Caption
+    from flb_edge.captioner import Captioner
+    from flb_edge.decoding.boost import FirstLogitBoost
+    from flb_edge.engine.handler import FLBChatHandler
+    from flb_edge.errors import FLBError
+    from flb_edge.images import load_image
+
+__all__ = ["Caption", "Captioner", "FLBChatHandler", "FLBError", "FirstLogitBoost", "load_image"]
+
+# Imported on first use, so that `import flb_edge` and `--help` load no native library.
+_HOMES = {
+    "Caption": "caption",
+    "Captioner": "captioner",
+    "FLBChatHandler": "engine.handler",
+    "FLBError": "errors",
+    "FirstLogitBoost": "decoding.boost",
+    "load_image": "images",
+}
+
+if not TYPE_CHECKING:  # a visible __getattr__ would let users' type checkers accept any name
+
+    def __getattr__(name):
+        if name not in _HOMES:
+            raise AttributeError(f"module 'flb_edge' has no attribute {name!r}")
+        return getattr(import_module(f"flb_edge.{_HOMES[name]}"), name)

@@ -1,0 +1,88 @@
+"""The small interface between a decoding method and whatever runs the model.
+
+A method is a generator. It extends, forks and rewinds branches of the conversation, and yields a request
+whenever it needs the model. So one method serves a single caption and a batch alike: the engine's loop
+answers the requests of all running methods with one forward pass.
+"""
+
+from collections.abc import Callable, Generator, Sequence
+from dataclasses import dataclass
+from typing import Any, Protocol, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+Logits = NDArray[np.float32]
+Result = TypeVar("Result")
+
+
+class Vocabulary(Protocol):
+    @property
+    def end_tokens(self) -> list[int]: ...
+
+    def encode(self, text: str) -> list[int]: ...
+
+    def decode(self, tokens: Sequence[int]) -> str: ...
+
+
+class Branch(Protocol):
+    """One token sequence in the model's cache. Changes cost nothing until a request names the branch."""
+
+    @property
+    def room(self) -> int:
+        """How many more tokens fit in the model's context."""
+
+    def extend(self, tokens: Sequence[int]) -> None: ...
+
+    def fork(self) -> "Branch": ...
+
+    def rewind(self, count: int) -> None: ...
+
+    def close(self) -> None: ...
+
+
+class Scene(Protocol):
+    """A picture that the model has already looked at."""
+
+    @property
+    def vocabulary(self) -> Vocabulary: ...
+
+    def ask(self, question: str) -> Branch:
+        """A branch on which the model is about to answer."""
+
+
+@dataclass(frozen=True, eq=False)
+class Sampling:
+    """One stream of random draws from the plain softmax. Temperature 0 takes the likeliest token."""
+
+    temperature: float = 0.0
+    seed: int = 0
+
+
+@dataclass(frozen=True)
+class Draw:
+    """Asks for the next token, drawn from what `adjust` makes of the branches' logits."""
+
+    branches: Sequence[Branch]
+    adjust: Callable[[Sequence[Logits]], Logits]
+    sampling: Sampling
+
+
+@dataclass(frozen=True)
+class Read:
+    """Asks for the next-token logits of each branch."""
+
+    branches: Sequence[Branch]
+
+
+@dataclass(frozen=True)
+class Say:
+    """Hands over text that will not be taken back."""
+
+    text: str
+
+
+Program = Generator[Draw | Read | Say, Any, Result]
+
+# (the tokens written so far, each branch's logits) -> the logits to draw from
+Rule = Callable[[Sequence[int], Sequence[Logits]], Logits]

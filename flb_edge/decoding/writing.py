@@ -1,0 +1,89 @@
+"""Turns a draft into text that people can use: whole sentences, said once, and never nothing."""
+
+from dataclasses import dataclass
+
+from flb_edge.caption import FinishReason
+from flb_edge.decoding import sentences
+from flb_edge.decoding.draft import Draft, Passage
+from flb_edge.decoding.lengths import LengthPlan
+from flb_edge.decoding.steps import Program, Say
+from flb_edge.errors import InputError
+
+_REPEATS_ALLOWED = 1  # a model often moves on after one; a second is a loop
+
+
+@dataclass(frozen=True)
+class Written:
+    text: str
+    finish_reason: FinishReason
+    tokens: int
+
+
+def write_caption(draft: Draft, plan: LengthPlan) -> Program[Written]:
+    """One paragraph of plain prose, handed over a sentence at a time."""
+    said: list[str] = []
+    repeats = 0
+    finish: FinishReason | None = None
+    while finish is None:
+        # The model may stop once the sentence in hand would make up the minimum.
+        passage = yield from draft.write_passage(may_end=len(said) + 1 >= plan.min_sentences)
+        finish = passage.finish
+        if not (sentence := whole_sentence(passage)):
+            continue
+        if sentences.repeats(sentence, said):
+            repeats += 1
+            finish = "repetition" if repeats > _REPEATS_ALLOWED else finish
+            continue
+        yield Say(f" {sentence}" if said else sentence)
+        said.append(sentence)
+        if plan.is_met_by(said):
+            finish = "stop"
+    if not said:
+        said.append(last_resort(draft, passage))
+        yield Say(said[0])
+    return Written(" ".join(said), finish, len(draft.tokens))
+
+
+def write_answer(draft: Draft, plan: LengthPlan) -> Program[Written]:
+    """The answer to a user's own prompt. Its lines stay, since the prompt may have asked for a list."""
+    text = ""
+    said: list[str] = []
+    finish: FinishReason | None = None
+    while finish is None:
+        passage = yield from draft.write_passage()
+        finish = passage.finish
+        piece = sentences.without_emphasis(passage.text)
+        is_sentence = sentences.ends_sentence(piece)
+        if not piece.strip() or (text and not is_sentence and finish in ("length", "repetition")):
+            continue
+        if is_sentence and len(piece.split()) > 3 and sentences.repeats(piece, said, likeness=1):
+            finish = "repetition"
+            continue
+        piece = piece if text else piece.lstrip()
+        piece = piece.rstrip() if finish else piece
+        text += piece
+        yield Say(piece)
+        said += [piece] * is_sentence
+        if plan.is_met_by(said):
+            finish = "stop"
+    if not text:
+        raise InputError("the model gave an empty answer; try another prompt or more tokens")
+    return Written(text, finish, len(draft.tokens))
+
+
+def whole_sentence(passage: Passage) -> str:
+    """The passage as a sentence of prose, or nothing if it is a heading, a list entry or cut short."""
+    prose = sentences.as_prose(passage.text)
+    if sentences.ends_sentence(prose):
+        return prose
+    # Short captions often come with no full stop.
+    return sentences.closed(prose) if prose and passage.start == 0 and passage.finish == "stop" else ""
+
+
+def last_resort(draft: Draft, last: Passage) -> str:
+    """The start of the draft, for when it holds no whole sentence."""
+    written = draft.vocabulary.decode(draft.tokens[: last.start]) + last.text
+    lines = [sentences.as_prose(line.lstrip("#| ")) for line in written.splitlines()]
+    if not any(lines):
+        raise InputError("the model wrote no words; try more tokens or another model")
+    return sentences.closed(max(lines, key=len))

@@ -1,0 +1,110 @@
+"""What to ask for: the settings of one caption and of one device, checked when they are made."""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+from typing import Literal, TypedDict, get_args
+
+from flb_edge.errors import UsageError
+
+Length = Literal["short", "medium", "long"]
+Detail = Literal["low", "medium", "high"]
+Method = Literal["plain", "cutoff", "flb"]
+Schedule = Literal["increasing", "decreasing", "constant"]
+Device = Literal["auto", "cpu", "gpu"]
+
+DEFAULT_MODEL = "smolvlm-500m"
+MAX_SEED = 2**32 - 2  # llama.cpp reads the next value as "random"
+MAX_TOKENS = 4096
+MAX_PROMPT_CHARACTERS = 100_000
+
+
+def check_range(name: str, value: float, low: float, high: float) -> None:
+    if not isinstance(value, int | float) or not low <= value <= high:  # NaN fails too
+        raise UsageError(f"{name} must be a number from {low} to {high}, not {value!r}")
+
+
+def check_count(name: str, value: int, low: int, high: int) -> None:
+    if not isinstance(value, int) or not low <= value <= high:
+        raise UsageError(f"{name} must be a whole number from {low} to {high}, not {value!r}")
+
+
+def check_choice(name: str, value: str, choices: Collection[str]) -> None:
+    if value not in choices:
+        raise UsageError(f"{name} must be one of {', '.join(choices)}, not {value!r}")
+
+
+def check_boost(gamma: float, lam: float, beta: float, schedule: Schedule) -> None:
+    check_range("gamma", gamma, 0, 10)
+    check_range("lambda", lam, 0, 100)
+    check_range("beta", beta, 0, 1)
+    check_choice("schedule", schedule, get_args(Schedule))
+
+
+@dataclass(frozen=True)
+class CaptionOptions:
+    prompt: str | None = None
+    length: Length | None = None  # medium for a caption; an own prompt's answer may run to long
+    max_tokens: int | None = None  # a cap; by default, enough for the length
+    method: Method = "flb"
+    gamma: float = 0.3
+    lam: float = 0.05
+    beta: float = 0.1
+    schedule: Schedule = "increasing"
+    temperature: float = 0.0
+    seed: int = 0
+    detail: Detail = "low"
+
+    def __post_init__(self) -> None:
+        if self.prompt is not None and not self.prompt.strip():
+            raise UsageError("the prompt is empty")
+        if len(self.prompt or "") > MAX_PROMPT_CHARACTERS:
+            raise UsageError(f"the prompt is too long: the limit is {MAX_PROMPT_CHARACTERS:,} characters")
+        if self.length is not None:
+            check_choice("length", self.length, get_args(Length))
+        if self.max_tokens is not None:
+            check_count("max tokens", self.max_tokens, 1, MAX_TOKENS)
+        check_choice("method", self.method, get_args(Method))
+        check_choice("detail", self.detail, get_args(Detail))
+        check_boost(self.gamma, self.lam, self.beta, self.schedule)
+        check_range("temperature", self.temperature, 0, 5)
+        check_count("seed", self.seed, 0, MAX_SEED)
+
+
+class CaptionKeywords(TypedDict, total=False):
+    """CaptionOptions as keyword arguments, for type checkers."""
+
+    prompt: str | None
+    length: Length | None
+    max_tokens: int | None
+    method: Method
+    gamma: float
+    lam: float
+    beta: float
+    schedule: Schedule
+    temperature: float
+    seed: int
+    detail: Detail
+
+
+@dataclass(frozen=True)
+class DeviceOptions:
+    device: Device = "auto"
+    gpu_layers: int | None = None  # all of them by default
+    projector_device: Device = "auto"  # auto follows `device`
+    threads: int | None = None
+
+    def __post_init__(self) -> None:
+        check_choice("device", self.device, get_args(Device))
+        check_choice("projector device", self.projector_device, get_args(Device))
+        if self.gpu_layers is not None:
+            check_count("GPU layers", self.gpu_layers, 0, 999)
+        if self.threads is not None:
+            check_count("threads", self.threads, 1, 256)
+        if self.device == "cpu" and self.projector_device == "gpu":
+            raise UsageError("the projector cannot be on the GPU when the device is cpu")
+        if self.device == "gpu" and self.gpu_layers == 0 and self.projector_device == "cpu":
+            raise UsageError("the device is gpu, but no layer and no projector would be on it")
+
+    @property
+    def needs_gpu(self) -> bool:
+        return "gpu" in (self.device, self.projector_device)

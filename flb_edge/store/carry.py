@@ -1,0 +1,35 @@
+"""Carrying a stored model to a machine with no network."""
+
+import shutil
+from pathlib import Path
+
+from flb_edge.errors import FLBError
+from flb_edge.store import shelf
+
+
+def export_model(name: str, destination: Path) -> Path:
+    """Copy a stored model into a folder of its own under `destination`."""
+    if not shelf.is_stored(name):
+        raise FLBError(f"{name} is not stored; run `flb-edge models pull {name}` first")
+    source = shelf.open_folder(shelf.folder_for(name)).model.parent
+    target = destination / source.name
+    try:
+        target.mkdir(parents=True, exist_ok=True)
+        for file in (shelf.MODEL, shelf.PROJECTOR, shelf.MANIFEST):  # the manifest last marks it whole
+            shutil.copyfile(source / file, target / file)
+    except OSError as error:
+        raise FLBError(f"cannot write to {target}: {error.strerror or error}") from error
+    return target
+
+
+def import_model(folder: Path) -> str:
+    """Store an exported model, after checking that it arrived intact. Returns its name."""
+    manifest = shelf.read_manifest(folder)
+    with shelf.workshop(manifest.name) as scratch:
+        for file in (shelf.MODEL, shelf.PROJECTOR):
+            intact = (folder / file).is_file() and shelf.sha256(folder / file) == manifest.sha256.get(file)
+            if not intact:
+                raise FLBError(f"{folder / file} is missing, cut off or damaged; copy it again")
+        model, projector = (shutil.copyfile(folder / f, scratch / f) for f in (shelf.MODEL, shelf.PROJECTOR))
+        shelf.publish(manifest.name, model, projector, manifest.repository, manifest.revision, scratch)
+    return manifest.name

@@ -1,0 +1,121 @@
+"""The folder of stored models. A model appears in it whole, by one rename, or not at all."""
+
+import hashlib
+import json
+import os
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from urllib.parse import quote
+
+import platformdirs
+
+from flb_edge.errors import FLBError, UsageError
+from flb_edge.store.gguf_files import ModelFiles
+
+FORMAT = 1
+MANIFEST, MODEL, PROJECTOR = "model.json", "model.gguf", "mmproj.gguf"
+
+
+@dataclass(frozen=True)
+class Manifest:
+    name: str
+    repository: str
+    revision: str
+    sizes: dict[str, int]
+    sha256: dict[str, str]
+    format: int = FORMAT
+
+
+def home() -> Path:
+    chosen = os.environ.get("FLB_EDGE_HOME")
+    return Path(chosen).expanduser() if chosen else platformdirs.user_data_path("flb-edge", appauthor=False)
+
+
+def folder_for(name: str) -> Path:
+    if not name.strip("."):
+        raise UsageError(f"{name!r} is not a model name")
+    return home() / "models" / quote(name.lower(), safe="")  # one path component, whatever the name
+
+
+def is_stored(name: str) -> bool:
+    return (folder_for(name) / MANIFEST).is_file()
+
+
+def stored_folders() -> list[Path]:
+    return sorted(path.parent for path in (home() / "models").glob(f"*/{MANIFEST}"))
+
+
+def read_manifest(folder: Path) -> Manifest:
+    try:
+        fields = json.loads((folder / MANIFEST).read_bytes())
+        if fields["format"] > FORMAT:
+            raise FLBError(f"{folder} was stored by a newer flb-edge; upgrade to use it")
+        return Manifest(**fields)
+    except (OSError, ValueError, KeyError, TypeError) as error:
+        raise FLBError(f"{folder} has no readable {MANIFEST}, so it is not a stored model") from error
+
+
+def open_folder(folder: Path) -> ModelFiles:
+    manifest = read_manifest(folder)
+    for name in (MODEL, PROJECTOR):
+        path = folder / name
+        if not path.is_file() or path.stat().st_size != manifest.sizes.get(name):
+            raise FLBError(f"{path} is missing or cut off; run `flb-edge models pull {manifest.name}`")
+    return ModelFiles(manifest.name, folder / MODEL, folder / PROJECTOR)
+
+
+def sha256(path: Path) -> str:
+    digest = hashlib.sha256()
+    with path.open("rb") as file:
+        while block := file.read(2**20):
+            digest.update(block)
+    return digest.hexdigest()
+
+
+@contextmanager
+def workshop(name: str) -> Iterator[Path]:
+    """A scratch folder that only this process uses. A failure keeps it, so finished downloads are reused."""
+    from filelock import FileLock
+
+    folder = home() / "unfinished" / folder_for(name).name
+    try:
+        folder.parent.mkdir(parents=True, exist_ok=True)
+        with FileLock(f"{folder}.lock"):
+            folder.mkdir(exist_ok=True)
+            yield folder
+            shutil.rmtree(folder)
+    except OSError as error:
+        raise FLBError(f"cannot store {name} in {home()}: {error.strerror or error}") from error
+
+
+def publish(name: str, model: Path, projector: Path, repository: str, revision: str, scratch: Path) -> None:
+    """Move a finished pair from the workshop `scratch` to the shelf."""
+    staged = scratch / "staged"
+    shutil.rmtree(staged, ignore_errors=True)
+    staged.mkdir()
+    paths = [model.rename(staged / MODEL), projector.rename(staged / PROJECTOR)]
+    sizes = {path.name: path.stat().st_size for path in paths}
+    manifest = Manifest(name, repository, revision, sizes, {path.name: sha256(path) for path in paths})
+    (staged / MANIFEST).write_text(json.dumps(asdict(manifest), indent=2), encoding="utf-8")
+    for path in staged.iterdir():
+        with path.open("r+b") as file:  # small boards lose power: the data must land before the rename
+            os.fsync(file.fileno())
+    _take_down(name, scratch)
+    folder_for(name).parent.mkdir(exist_ok=True)
+    staged.rename(folder_for(name))
+
+
+def remove(name: str) -> None:
+    if not any((home() / part / folder_for(name).name).is_dir() for part in ("models", "unfinished")):
+        raise FLBError(f"no stored model is named {name}; see `flb-edge models`")
+    with workshop(name) as scratch:
+        _take_down(name, scratch)
+
+
+def _take_down(name: str, scratch: Path) -> None:
+    if folder_for(name).exists():
+        shutil.rmtree(scratch / "old", ignore_errors=True)
+        folder_for(name).rename(scratch / "old")

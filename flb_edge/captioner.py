@@ -1,0 +1,180 @@
+"""Captioner: the library's front door."""
+
+import logging
+import os
+import threading
+import time
+from collections.abc import Generator, Iterator
+from contextlib import closing, contextmanager, nullcontext
+from typing import TYPE_CHECKING
+
+from PIL import Image
+from typing_extensions import Self, Unpack
+
+from flb_edge.caption import Caption
+from flb_edge.decoding.methods import describe
+from flb_edge.decoding.steps import Say
+from flb_edge.decoding.writing import Written
+from flb_edge.errors import EngineError, FLBError, UsageError
+from flb_edge.images import WORKING_SIDE, ImageSource, load_image
+from flb_edge.options import DEFAULT_MODEL, CaptionKeywords, CaptionOptions, Device, DeviceOptions
+from flb_edge.store.gguf_files import ModelFiles
+from flb_edge.store.progress import Progress, no_progress
+from flb_edge.store.resolve import resolve_model
+
+if TYPE_CHECKING:
+    from flb_edge.engine.model import Model
+
+_log = logging.getLogger("flb_edge")
+
+
+class Captioner:
+    """A loaded model that captions images. Close it, or use it in a `with` block, to free its memory.
+
+    Args:
+        model: A catalogue name, OWNER/REPOSITORY[:QUANTIZATION], a GGUF file or an exported folder.
+        mmproj: The projector, if it is not the one beside the model.
+        device: "auto" takes the GPU if there is one and falls back to the CPU; "gpu" never falls back.
+        gpu_layers: How many of the model's layers go on the GPU. All, by default.
+        projector_device: Where the vision encoder runs. "auto" follows `device`.
+        threads: CPU threads. By default, the physical cores that this process may use.
+        download: Whether a model that is not stored yet may be downloaded.
+        progress: Called with (stage, bytes done, bytes in all) during download and conversion.
+    """
+
+    def __init__(
+        self,
+        model: str | os.PathLike[str] | ModelFiles = DEFAULT_MODEL,
+        *,
+        mmproj: str | os.PathLike[str] | None = None,
+        device: Device = "auto",
+        gpu_layers: int | None = None,
+        projector_device: Device = "auto",
+        threads: int | None = None,
+        download: bool = True,
+        progress: Progress = no_progress,
+    ) -> None:
+        self._devices = DeviceOptions(device, gpu_layers, projector_device, threads)
+        if not isinstance(model, ModelFiles):
+            model = resolve_model(model, mmproj, download=download, progress=progress)
+        self.files = model
+        self._turn = threading.Lock()
+        self._thread_in_charge: int | None = None
+        self._model: Model | None = None
+        self._model = self._load()
+
+    @property
+    def device(self) -> str:
+        return self.model.placement.device
+
+    @property
+    def model(self) -> "Model":
+        """The engine's model, for this package's own use."""
+        if self._model is None:
+            raise FLBError("the captioner is closed")
+        return self._model
+
+    def caption(self, image: ImageSource, **options: Unpack[CaptionKeywords]) -> Caption:
+        """Caption a path, bytes, a binary file or a PIL image."""
+        *_, caption = self.write(image, CaptionOptions(**options), streaming=False)
+        assert isinstance(caption, Caption)
+        return caption
+
+    def stream(self, image: ImageSource, **options: Unpack[CaptionKeywords]) -> Generator[str, None, None]:
+        """The same caption in pieces, each of them final."""
+        with closing(self.write(image, CaptionOptions(**options))) as events:
+            yield from (event for event in events if isinstance(event, str))
+
+    def write(
+        self, image: ImageSource, options: CaptionOptions, streaming: bool = True
+    ) -> Generator[str | Caption, None, None]:
+        """The pieces of a caption, and then the whole."""
+        with self.exclusive():
+            started = time.perf_counter()
+            picture = load_image(image, max_side=WORKING_SIDE)
+            said = False
+            try:
+                for event in self._write(picture, options, started):
+                    said = streaming
+                    yield event
+            except EngineError as error:
+                if self.device == "cpu" or self._devices.needs_gpu:
+                    raise
+                self._model = self._move_to_cpu(error)
+                if said:  # the CPU might word it differently, and streamed text cannot be taken back
+                    raise
+                yield from self._write(picture, options, started)
+
+    @contextmanager
+    def exclusive(self) -> Iterator[None]:
+        """One piece of work at a time. Other threads wait; the thread in charge would wait for ever."""
+        if self._thread_in_charge == threading.get_ident():
+            raise UsageError("finish or close the previous stream before asking for another caption")
+        with self._turn:
+            self._thread_in_charge = threading.get_ident()
+            try:
+                yield
+            finally:
+                self._thread_in_charge = None
+
+    def close(self) -> None:
+        with nullcontext() if self._thread_in_charge == threading.get_ident() else self._turn:
+            self._unload()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def _write(self, image: Image.Image, options: CaptionOptions, started: float) -> Iterator[str | Caption]:
+        with closing(self.model.look(image, options.detail)) as scene, closing(self.model.loop()) as loop:
+            loop.add(None, describe(scene, options))
+            while loop:
+                for _, event in loop.round():
+                    if isinstance(event, Say):
+                        yield event.text
+                        _ = self.model  # it may have been closed while the stream was paused
+                    elif isinstance(event, Written):
+                        written = event
+                    else:
+                        raise event
+        seconds = time.perf_counter() - started
+        yield Caption(
+            written.text,
+            written.finish_reason,
+            self.files.name,
+            options.method,
+            self.device,
+            written.tokens,
+            seconds,
+        )
+
+    def _load(self) -> "Model":
+        try:
+            from flb_edge.engine import devices
+            from flb_edge.engine.model import Model
+        except (ImportError, RuntimeError, OSError) as error:
+            raise FLBError(f"llama-cpp-python does not load: {error}; see `flb-edge doctor`") from error
+        placement = None
+        try:
+            placement = devices.place(self.files, self._devices)
+            return Model(self.files, placement, self._devices.threads)
+        except EngineError as error:
+            if placement == devices.CPU or self._devices.needs_gpu:
+                raise
+            return self._move_to_cpu(error)
+
+    def _unload(self) -> None:
+        if self._model is not None:
+            self._model.close()
+            self._model = None
+
+    def _move_to_cpu(self, cause: EngineError) -> "Model":
+        from flb_edge.engine.devices import CPU
+        from flb_edge.engine.model import Model
+
+        self._unload()
+        model = Model(self.files, CPU, self._devices.threads)  # if this fails too, the GPU was not to blame
+        _log.warning("the GPU failed, so the CPU takes over: %s", cause)
+        return model

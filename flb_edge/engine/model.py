@@ -1,0 +1,37 @@
+"""A model loaded on its device, ready to run decoding programs."""
+
+from contextlib import ExitStack
+from typing import Any
+
+from PIL import Image
+
+from flb_edge.engine.cache import Cache
+from flb_edge.engine.context import open_llama
+from flb_edge.engine.devices import Placement
+from flb_edge.engine.handler import FLBChatHandler
+from flb_edge.engine.loop import Loop
+from flb_edge.engine.scene import Scene
+from flb_edge.engine.threads import usable_cores
+from flb_edge.options import Detail
+from flb_edge.store.gguf_files import ModelFiles
+
+
+class Model:
+    def __init__(self, files: ModelFiles, placement: Placement, threads: int | None = None) -> None:
+        self.placement = placement
+        handler = FLBChatHandler(files.projector, use_gpu=placement.projector_on_gpu)
+        with ExitStack() as on_failure:
+            self.llama = open_llama(files.model, handler, placement, threads or usable_cores())
+            on_failure.callback(self.llama.close)
+            self.reader = handler.reader(self.llama)
+            self.cache = Cache(self.llama)
+            on_failure.pop_all()
+
+    def look(self, image: Image.Image, detail: Detail) -> Scene:
+        return Scene(self.reader, self.cache, image, detail)
+
+    def loop(self) -> Loop[Any, Any]:
+        return Loop(self.llama, self.cache)
+
+    def close(self) -> None:
+        self.llama.close()

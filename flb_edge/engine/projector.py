@@ -1,0 +1,156 @@
+"""The vision encoder and projector: from a picture to embeddings in the model's cache."""
+
+import ctypes
+import hashlib
+import weakref
+from collections.abc import Callable, Iterator
+from functools import cached_property
+from pathlib import Path
+
+import llama_cpp
+import numpy as np
+from llama_cpp import Llama, mtmd_cpp
+from numpy.typing import NDArray
+from PIL import Image
+
+from flb_edge.engine import native, tiles
+from flb_edge.engine.vocabulary import Vocabulary
+from flb_edge.errors import EngineError, FLBError
+from flb_edge.options import Detail
+from flb_edge.store.gguf_files import read_projector
+
+Embedding = NDArray[np.float32]
+# (a digest of the pixels, how to encode them) -> their embedding
+Remember = Callable[[str, Callable[[], Embedding]], Embedding]
+
+_SIDE_PER_TILE = 512  # for families that mtmd tiles or scales by itself
+
+
+class Projector:
+    def __init__(self, path: Path, llama: Llama, *, use_gpu: bool) -> None:
+        metadata = read_projector(path)
+        self.kind: str = metadata.get("clip.projector_type") or metadata.get(
+            "clip.vision.projector_type", "mlp"
+        )
+        self.remember: Remember = lambda digest, encode: encode()
+        self._tile_side: int | None = metadata["clip.vision.image_size"] if self.kind == "idefics3" else None
+        self._width = llama_cpp.llama_model_n_embd_inp(llama.model)
+        self._vocabulary = Vocabulary(llama)
+
+        params = mtmd_cpp.mtmd_context_params_default()
+        params.use_gpu = use_gpu
+        params.n_threads = llama.n_threads_batch
+        params.print_timings = params.warmup = False
+        params.flash_attn_type = llama_cpp.LLAMA_FLASH_ATTN_TYPE_AUTO
+        if self._tile_side:  # one tile's worth, so that mtmd does not cut up our tiles again
+            merged = metadata["clip.vision.patch_size"] * metadata["clip.vision.projector.scale_factor"]
+            params.image_max_tokens = (self._tile_side // merged) ** 2
+        native.capture_projector_log()
+        with native.attempt(f"load the projector {path} for this model"):
+            self._context = mtmd_cpp.mtmd_init_from_file(str(path).encode(), llama.model, params)
+            native.check(self._context is None)
+
+    @property
+    def context(self) -> mtmd_cpp.mtmd_context_p:
+        if self._context is None:
+            raise FLBError("the model is closed")
+        return self._context
+
+    def close(self) -> None:
+        if self._context is not None:
+            mtmd_cpp.mtmd_free(self._context)
+            self._context = None
+
+    def look(self, image: Image.Image, detail: Detail) -> "Picture":
+        """Lay out an RGB image. The encoder runs later, so a prompt that is too long costs nothing."""
+        if self._tile_side is None:
+            image = image.copy()
+            image.thumbnail((_SIDE_PER_TILE * tiles.TILES_ACROSS[detail],) * 2, Image.Resampling.LANCZOS)
+            return Picture(list(self._tokenize(image)))
+        parts: list[str | int | Patch] = []
+        for part in tiles.tile(image, self._tile_side, detail):
+            if isinstance(part, str):
+                parts += self._vocabulary.split_markup(part)
+            else:  # mtmd makes a tile and an overview of it, which are the same here
+                parts.append([patch for patch in self._tokenize(part) if isinstance(patch, Patch)][-1])
+        return Picture(parts)
+
+    def encode(self, chunk: mtmd_cpp.mtmd_input_chunk_p) -> Embedding:
+        with native.attempt("encode the image"):
+            native.check(mtmd_cpp.mtmd_encode_chunk(self.context, chunk))
+        shape = (mtmd_cpp.mtmd_input_chunk_get_n_tokens(chunk), self._width)
+        return np.array(np.ctypeslib.as_array(mtmd_cpp.mtmd_get_output_embd(self.context), shape))
+
+    def _tokenize(self, image: Image.Image) -> Iterator["int | Patch"]:
+        pixels = image.tobytes()
+        digest = hashlib.sha256(repr(image.size).encode() + pixels).hexdigest()
+        marker = mtmd_cpp.mtmd_default_marker()
+        text = ctypes.pointer(mtmd_cpp.mtmd_input_text(marker, len(marker), False, True))
+        bitmap = mtmd_cpp.mtmd_bitmap_init(
+            *image.size, (ctypes.c_uint8 * len(pixels)).from_buffer_copy(pixels)
+        )
+        chunks = mtmd_cpp.mtmd_input_chunks_init()
+        assert bitmap is not None and chunks is not None
+        try:
+            with native.attempt("prepare the image"):
+                bitmaps = (mtmd_cpp.mtmd_bitmap_p_ctypes * 1)(bitmap)
+                native.check(mtmd_cpp.mtmd_tokenize(self.context, chunks, text, bitmaps, 1))
+            for index in range(mtmd_cpp.mtmd_input_chunks_size(chunks)):
+                chunk = mtmd_cpp.mtmd_input_chunks_get(chunks, index)
+                assert chunk is not None
+                if mtmd_cpp.mtmd_input_chunk_get_type(chunk) == mtmd_cpp.MTMD_INPUT_CHUNK_TYPE_TEXT:
+                    count = ctypes.c_size_t()
+                    tokens = mtmd_cpp.mtmd_input_chunk_get_tokens_text(chunk, ctypes.pointer(count))
+                    yield from tokens[: count.value] if tokens else []
+                else:
+                    yield Patch(self, chunk, f"{digest}-{index}")
+        finally:
+            mtmd_cpp.mtmd_input_chunks_free(chunks)
+            mtmd_cpp.mtmd_bitmap_free(bitmap)
+
+
+class Patch:
+    """One pass of the encoder, made when it is first needed."""
+
+    def __init__(self, projector: Projector, chunk: mtmd_cpp.mtmd_input_chunk_p, digest: str) -> None:
+        copy = mtmd_cpp.mtmd_input_chunk_copy(chunk)
+        assert copy is not None
+        weakref.finalize(self, mtmd_cpp.mtmd_input_chunk_free, copy)
+        self._projector, self._chunk, self._digest = projector, copy, digest
+        # With M-RoPE a picture fills more cells of the cache than it takes positions.
+        self.cells: int = mtmd_cpp.mtmd_input_chunk_get_n_tokens(copy)
+        self.positions: int = mtmd_cpp.mtmd_input_chunk_get_n_pos(copy)
+        self.needs_one_batch: bool = mtmd_cpp.mtmd_decode_use_non_causal(projector.context, copy)
+
+    @cached_property
+    def embedding(self) -> Embedding:
+        return self._projector.remember(self._digest, lambda: self._projector.encode(self._chunk))
+
+    def feed(self, context: llama_cpp.llama_context_p, sequence: int, position: int) -> None:
+        batch = llama_cpp.llama_n_ubatch(context)
+        if self.needs_one_batch and self.cells > batch:  # llama.cpp would abort
+            raise EngineError(f"this model needs n_batch and n_ubatch of {self.cells} or more for the image")
+        values = np.ctypeslib.as_ctypes(self.embedding.ravel())
+        end = ctypes.pointer(llama_cpp.llama_pos())
+        no_callback = mtmd_cpp.mtmd_helper_post_decode_callback(), ctypes.c_void_p()
+        with native.attempt("read the image"):
+            native.check(
+                mtmd_cpp.mtmd_helper_decode_image_chunk(
+                    self._projector.context,
+                    context,
+                    self._chunk,
+                    values,
+                    position,
+                    sequence,
+                    batch,
+                    end,
+                    *no_callback,
+                )
+            )
+
+
+class Picture:
+    """An image as the model reads it: patches, with the text and tokens that frame them."""
+
+    def __init__(self, parts: list[str | int | Patch]) -> None:
+        self.parts = parts

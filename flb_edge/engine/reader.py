@@ -1,0 +1,27 @@
+"""What a loaded model needs in order to read a conversation: projector, vocabulary and template."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from llama_cpp import Llama
+
+from flb_edge.engine.projector import Projector
+from flb_edge.engine.prompt import Prompt
+from flb_edge.engine.templates import Turn, choose_template
+from flb_edge.engine.vocabulary import Vocabulary
+
+
+class Reader:
+    def __init__(self, llama: Llama, projector: Path, *, use_gpu: bool) -> None:
+        self.vocabulary = Vocabulary(llama)
+        self.projector = Projector(projector, llama, use_gpu=use_gpu)
+        llama._stack.callback(self.projector.close)  # before the model that it points into
+        self._template = choose_template(
+            self.projector.kind,
+            llama.metadata.get("tokenizer.chat_template"),
+            self.vocabulary.begin_text,
+            self.vocabulary.end_text,
+        )
+
+    def prompt(self, turns: Sequence[Turn]) -> Prompt:
+        return Prompt.of(self._template(turns), self.vocabulary)

@@ -1,0 +1,62 @@
+"""Results go to stdout, and everything else to stderr."""
+
+import json
+import logging
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import click
+
+from flb_edge.store.progress import Progress
+
+
+def printable(text: str) -> str:
+    """File names and model files may hold line breaks and terminal escapes."""
+    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
+
+
+def tell(message: str) -> None:
+    click.echo(f"flb-edge: {printable(message)}", err=True)
+
+
+def print_json(value: object) -> None:
+    click.echo(json.dumps(value))
+
+
+def print_table(rows: Sequence[Sequence[str]]) -> None:
+    cells = [[printable(cell) for cell in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    for row in cells:
+        click.echo("  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip())
+
+
+class LogToStderr(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        tell(record.getMessage())
+
+
+@contextmanager
+def download_progress() -> Iterator[Progress]:
+    """A bar for each stage on a terminal, and a line for each stage in a log."""
+    bars: dict[str, Any] = {}
+
+    def show(stage: str, done: int, total: int) -> None:
+        from tqdm import tqdm
+
+        if stage not in bars:
+            close_all()
+            bars[stage] = tqdm(desc=printable(stage), total=total, unit="B", unit_scale=True, disable=None)
+            if not sys.stderr.isatty():
+                tell(stage)
+        bars[stage].update(done - bars[stage].n)
+
+    def close_all() -> None:
+        for bar in bars.values():
+            bar.close()
+
+    try:
+        yield show
+    finally:
+        close_all()

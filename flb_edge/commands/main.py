@@ -1,0 +1,46 @@
+"""The flb-edge command, and how failures become one line and an exit status."""
+
+import io
+import logging
+import sys
+from typing import Any
+
+import click
+
+from flb_edge.commands.caption import caption
+from flb_edge.commands.console import LogToStderr, tell
+from flb_edge.commands.doctor import doctor
+from flb_edge.commands.models import models
+from flb_edge.errors import FLBError, UsageError
+
+
+class Commands(click.Group):
+    def invoke(self, context: click.Context) -> Any:
+        log, handler = logging.getLogger("flb_edge"), LogToStderr()
+        log.addHandler(handler)
+        try:
+            return super().invoke(context)
+        except click.UsageError as error:
+            tell(" ".join(error.format_message().split()))
+            context.exit(2)
+        except FLBError as error:
+            tell(str(error))
+            context.exit(2 if isinstance(error, UsageError) else 1)
+        except BrokenPipeError:
+            raise  # click ends quietly
+        except OSError as error:
+            tell(f"{error.filename}: {error.strerror}" if error.filename else str(error))
+            context.exit(1)
+        except KeyboardInterrupt:
+            tell("interrupted")
+            context.exit(130)
+        finally:
+            log.removeHandler(handler)
+
+
+@click.group(cls=Commands, commands=[caption, doctor, models], context_settings={"max_content_width": 110})
+@click.version_option(package_name="flb-edge", prog_name="flb-edge")
+def main() -> None:
+    """Offline image captions that do not invent things."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8")  # a Windows pipe would otherwise fail on most scripts

@@ -1,0 +1,74 @@
+"""Options that several commands take."""
+
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
+from dataclasses import fields
+from typing import TYPE_CHECKING, Any, TypeVar, get_args
+
+import click
+
+from flb_edge.commands.console import download_progress
+from flb_edge.options import DEFAULT_MODEL, CaptionOptions, Detail, Device, DeviceOptions, Schedule
+
+if TYPE_CHECKING:
+    from flb_edge.supervisor import Supervisor
+
+Command = TypeVar("Command", bound=Callable[..., Any])
+Settings = TypeVar("Settings", CaptionOptions, DeviceOptions)
+
+
+def _all_of(*options: Callable[[Any], Any]) -> Callable[[Command], Command]:
+    def decorate(command: Command) -> Command:
+        for option in reversed(options):
+            command = option(command)
+        return command
+
+    return decorate
+
+
+def choice(literal: object) -> click.Choice[str]:
+    return click.Choice(get_args(literal))
+
+
+model_options = _all_of(
+    click.option(
+        "--model",
+        metavar="NAME|REPO|FILE",
+        default=DEFAULT_MODEL,
+        show_default=True,
+        help="See `flb-edge models`.",
+    ),
+    click.option("--mmproj", metavar="FILE", help="The projector, if it is not the one beside a GGUF model."),
+    click.option(
+        "--device", type=choice(Device), help="auto (default) falls back to the CPU; gpu never does."
+    ),
+    click.option("--gpu-layers", type=int, help="How many layers go on the GPU.  [default: all]"),
+    click.option("--projector-device", type=choice(Device), help="Where the vision encoder runs."),
+    click.option("--threads", type=int, help="CPU threads.  [default: the usable physical cores]"),
+)
+
+decoding_options = _all_of(
+    click.option("--gamma", type=float, help="The first logit's largest weight.  [default: 0.3]"),
+    click.option("--lambda", "lam", type=float, help="How fast that weight changes.  [default: 0.05]"),
+    click.option("--beta", type=float, help="The plausibility cut-off.  [default: 0.1]"),
+    click.option("--schedule", type=choice(Schedule), help="How the weight changes.  [default: increasing]"),
+    click.option("--detail", type=choice(Detail), help="One tile (default), up to 5, or up to 17."),
+)
+
+json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+
+
+def settings_from(kind: type[Settings], given: dict[str, Any]) -> Settings:
+    return kind(**{f.name: given[f.name] for f in fields(kind) if given.get(f.name) is not None})
+
+
+@contextmanager
+def open_model(given: dict[str, Any]) -> Iterator["Supervisor"]:
+    from flb_edge.store.resolve import resolve_model
+    from flb_edge.supervisor import Supervisor
+
+    devices = settings_from(DeviceOptions, given)
+    with download_progress() as progress:
+        files = resolve_model(given["model"], given["mmproj"], progress=progress)
+    with closing(Supervisor(files, devices)) as supervisor:
+        yield supervisor

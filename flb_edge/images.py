@@ -44,6 +44,14 @@ def load_image(source: ImageSource, *, max_side: int | None = None) -> Image.Ima
         raise InputError(f"damaged or unreadable image: {' '.join(str(error).split())}") from error
 
 
+def load_photo(path: Path, *, max_side: int = WORKING_SIDE) -> Image.Image:
+    """`load_image`, for one file among many: an error names it."""
+    try:
+        return load_image(path, max_side=max_side)
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from error
+
+
 @contextmanager
 def _own_pixel_limit() -> Iterator[None]:
     """Pillow's limit is process-wide and refuses real phone photos, so it is raised only meanwhile."""

@@ -8,13 +8,17 @@ from flb_edge.errors import UsageError
 
 Length = Literal["short", "medium", "long"]
 Detail = Literal["low", "medium", "high"]
-Method = Literal["plain", "cutoff", "flb"]
+Method = Literal["plain", "cutoff", "flb", "vcd", "icd", "m3id"]
 Schedule = Literal["increasing", "decreasing", "constant"]
 Device = Literal["auto", "cpu", "gpu"]
 
 DEFAULT_MODEL = "smolvlm-500m"
 MAX_SEED = 2**32 - 2  # llama.cpp reads the next value as "random"
 MAX_TOKENS = 4096
+# One of the five instructions that ICD's authors published.
+ICD_DISTURBANCE = (
+    "You are a confused objects detector to provide a fuzzy overview or impression of the image."
+)
 MAX_PROMPT_CHARACTERS = 100_000
 
 
@@ -53,6 +57,11 @@ class CaptionOptions:
     temperature: float = 0.0
     seed: int = 0
     detail: Detail = "low"
+    alpha: float = 1.0  # VCD's and ICD's strength
+    noise_step: int = 500  # VCD's
+    disturbance: str = ICD_DISTURBANCE
+    m3id_gate: float = 0.3  # M3ID acts while no token is this likely
+    m3id_cap: float = 25.0  # on its weight, which would grow without bound
 
     def __post_init__(self) -> None:
         if self.prompt is not None and not self.prompt.strip():
@@ -68,6 +77,12 @@ class CaptionOptions:
         check_boost(self.gamma, self.lam, self.beta, self.schedule)
         check_range("temperature", self.temperature, 0, 5)
         check_count("seed", self.seed, 0, MAX_SEED)
+        check_range("alpha", self.alpha, 0, 10)
+        check_count("noise step", self.noise_step, 0, 999)
+        check_range("M3ID gate", self.m3id_gate, 0, 1)
+        check_range("M3ID cap", self.m3id_cap, 0, 10**6)
+        if not 0 < len(self.disturbance.strip()) <= MAX_PROMPT_CHARACTERS:
+            raise UsageError(f"the disturbance must have 1 to {MAX_PROMPT_CHARACTERS:,} characters")
 
 
 class CaptionKeywords(TypedDict, total=False):
@@ -84,6 +99,11 @@ class CaptionKeywords(TypedDict, total=False):
     temperature: float
     seed: int
     detail: Detail
+    alpha: float
+    noise_step: int
+    disturbance: str
+    m3id_gate: float
+    m3id_cap: float
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,8 @@
 import json
 import logging
 import sys
-from collections.abc import Iterator, Sequence
+import time
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -60,3 +61,25 @@ def download_progress() -> Iterator[Progress]:
         yield show
     finally:
         close_all()
+
+
+@contextmanager
+def progress_bar(doing: str, total: int, quiet: bool = False) -> Iterator[Callable[[], None]]:
+    """Gives a function to call after each piece of work. A log gets a line a minute instead of a bar."""
+    from tqdm import tqdm
+
+    started = reported = time.monotonic()
+    done = 0
+
+    def tick() -> None:
+        nonlocal done, reported
+        done += 1
+        bar.update()
+        if not quiet and not sys.stderr.isatty() and (time.monotonic() - reported > 60 or done == total):
+            reported = time.monotonic()
+            left = tqdm.format_interval((reported - started) * (total / done - 1))
+            tell(f"{doing}: {done} of {total}, {left} left")
+
+    # Work ends in bursts, so only the mean rate tells the time left.
+    with tqdm(desc=doing, total=total, smoothing=0, disable=quiet or None) as bar:
+        yield tick

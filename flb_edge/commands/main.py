@@ -10,7 +10,9 @@ import click
 from flb_edge.commands.caption import caption
 from flb_edge.commands.console import LogToStderr, tell
 from flb_edge.commands.doctor import doctor
+from flb_edge.commands.evaluate import evaluate
 from flb_edge.commands.models import models
+from flb_edge.commands.score import score
 from flb_edge.errors import FLBError, UsageError
 
 
@@ -38,7 +40,11 @@ class Commands(click.Group):
             log.removeHandler(handler)
 
 
-@click.group(cls=Commands, commands=[caption, doctor, models], context_settings={"max_content_width": 110})
+@click.group(
+    cls=Commands,
+    commands=[caption, doctor, evaluate, models, score],
+    context_settings={"max_content_width": 110},
+)
 @click.version_option(package_name="flb-edge", prog_name="flb-edge")
 def main() -> None:
     """Offline image captions that do not invent things."""

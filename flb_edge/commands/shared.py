@@ -17,7 +17,7 @@ Command = TypeVar("Command", bound=Callable[..., Any])
 Settings = TypeVar("Settings", CaptionOptions, DeviceOptions)
 
 
-def _all_of(*options: Callable[[Any], Any]) -> Callable[[Command], Command]:
+def all_of(*options: Callable[[Any], Any]) -> Callable[[Command], Command]:
     def decorate(command: Command) -> Command:
         for option in reversed(options):
             command = option(command)
@@ -30,7 +30,7 @@ def choice(literal: object) -> click.Choice[str]:
     return click.Choice(get_args(literal))
 
 
-model_options = _all_of(
+model_options = all_of(
     click.option(
         "--model",
         metavar="NAME|REPO|FILE",
@@ -47,12 +47,17 @@ model_options = _all_of(
     click.option("--threads", type=int, help="CPU threads.  [default: the usable physical cores]"),
 )
 
-decoding_options = _all_of(
+decoding_options = all_of(
     click.option("--gamma", type=float, help="The first logit's largest weight.  [default: 0.3]"),
     click.option("--lambda", "lam", type=float, help="How fast that weight changes.  [default: 0.05]"),
     click.option("--beta", type=float, help="The plausibility cut-off.  [default: 0.1]"),
     click.option("--schedule", type=choice(Schedule), help="How the weight changes.  [default: increasing]"),
     click.option("--detail", type=choice(Detail), help="One tile (default), up to 5, or up to 17."),
+    click.option("--alpha", type=float, help="The strength of vcd and icd.  [default: 1]"),
+    click.option("--noise-step", type=int, help="vcd's noise, 0 to 999.  [default: 500]"),
+    click.option("--disturbance", help="icd's misleading instruction."),
+    click.option("--m3id-gate", type=float, help="m3id acts while no token is this likely.  [default: 0.3]"),
+    click.option("--m3id-cap", type=float, help="m3id's largest weight.  [default: 25]"),
 )
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")

@@ -5,7 +5,7 @@ whenever it needs the model. So one method serves a single caption and a batch a
 answers the requests of all running methods with one forward pass.
 """
 
-from collections.abc import Callable, Generator, Sequence
+from collections.abc import Callable, Generator, Hashable, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol, TypeVar
 
@@ -16,9 +16,12 @@ Logits = NDArray[np.float32]
 Result = TypeVar("Result")
 
 
-class Vocabulary(Protocol):
+class Vocabulary(Hashable, Protocol):
     @property
     def end_tokens(self) -> list[int]: ...
+
+    @property
+    def size(self) -> int: ...
 
     def encode(self, text: str) -> list[int]: ...
 
@@ -41,13 +44,26 @@ class Branch(Protocol):
     def close(self) -> None: ...
 
 
+@dataclass(frozen=True)
+class View:
+    """How the picture is put to the model."""
+
+    blind: bool = False  # not at all
+    noise: tuple[int, int] | None = None  # diffusion step and seed
+    preface: str | None = None  # an instruction that comes before it
+
+
+AS_IT_IS = View()
+History = Sequence[tuple[str, str]]  # earlier questions and their answers
+
+
 class Scene(Protocol):
     """A picture that the model has already looked at."""
 
     @property
     def vocabulary(self) -> Vocabulary: ...
 
-    def ask(self, question: str) -> Branch:
+    def ask(self, question: str, view: View = AS_IT_IS, history: History = ()) -> Branch:
         """A branch on which the model is about to answer."""
 
 

@@ -191,4 +191,6 @@ class Cache:
 
 
 def _common_start(first: list[int], second: list[int]) -> list[int]:
-    return [token for token, _ in takewhile(lambda pair: pair[0] == pair[1], zip(first, second, strict=False))]
+    return [
+        token for token, _ in takewhile(lambda pair: pair[0] == pair[1], zip(first, second, strict=False))
+    ]

@@ -9,8 +9,8 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from llama_cpp import Llama, LlamaGrammar, LogitsProcessor, LogitsProcessorList, StoppingCriteriaList
-from llama_cpp.llama_grammar import JSON_GBNF
+from llama_cpp import Llama, LogitsProcessor, LogitsProcessorList, StoppingCriteriaList
+from llama_cpp.llama_grammar import JSON_GBNF, LlamaGrammar
 from numpy.typing import NDArray
 
 from flb_edge.decoding.boost import FirstLogitBoost
@@ -91,7 +91,8 @@ class Completion:
         self._llama, self._prompt, self._request, self._boost = llama, prompt, request, boost
         room = prompt.room_in(llama.n_ctx())
         wanted = request.settings.get("max_tokens", 0)
-        self._settings = request.settings | {"max_tokens": min(wanted, room) if wanted > 0 else room}
+        self._settings = dict(request.settings)
+        self._settings["max_tokens"] = min(wanted, room) if wanted > 0 else room
         self._held = native.HeldError()
         self._sampler: object = None
 

@@ -95,7 +95,7 @@ class Context:
 
     @property
     def pointer(self) -> llama_cpp.llama_context_p:
-        return self._native.ctx
+        return llama_cpp.llama_context_p(self._native.ctx)
 
     def decode(self, entries: Sequence[Entry]) -> None:
         batch = self._batch.batch

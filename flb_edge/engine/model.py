@@ -3,6 +3,7 @@
 from contextlib import ExitStack
 from typing import Any
 
+import llama_cpp
 from PIL import Image
 
 from flb_edge.engine.cache import Cache
@@ -26,6 +27,14 @@ class Model:
             self.reader = handler.reader(self.llama)
             self.cache = Cache(self.llama)
             on_failure.pop_all()
+
+    @property
+    def bytes_per_cell(self) -> int:
+        """Roughly what one token takes in the cache: a 16-bit key and value in every layer."""
+        model = self.llama.model
+        head_width = llama_cpp.llama_model_n_embd(model) // max(1, llama_cpp.llama_model_n_head(model))
+        heads = max(1, llama_cpp.llama_model_n_head_kv(model))
+        return int(4 * llama_cpp.llama_model_n_layer(model) * heads * head_width)
 
     def look(self, image: Image.Image, detail: Detail) -> Scene:
         return Scene(self.reader, self.cache, image, detail)

@@ -22,6 +22,7 @@ from flb_edge.store.gguf_files import read_projector
 Embedding = NDArray[np.float32]
 # (a digest of the pixels, how to encode them) -> their embedding
 Remember = Callable[[str, Callable[[], Embedding]], Embedding]
+Distort = Callable[[NDArray[np.float32]], NDArray[np.float32]]  # acts on normalised pixels
 
 _SIDE_PER_TILE = 512  # for families that mtmd tiles or scales by itself
 
@@ -33,7 +34,13 @@ class Projector:
             "clip.vision.projector_type", "mlp"
         )
         self.remember: Remember = lambda digest, encode: encode()
-        self._tile_side: int | None = metadata["clip.vision.image_size"] if self.kind == "idefics3" else None
+        self._side: int = metadata.get("clip.vision.image_size", _SIDE_PER_TILE)
+        self._tile_side = self._side if self.kind == "idefics3" else None
+        self._is_one_square = self.kind == "mlp" and "clip.vision.image_grid_pinpoints" not in metadata
+        self._mean, self._deviation = (
+            np.array(metadata.get(f"clip.vision.image_{key}", 0.5), dtype=np.float32)
+            for key in ("mean", "std")
+        )
         self._width = llama_cpp.llama_model_n_embd_inp(llama.model)
         self._vocabulary = Vocabulary(llama)
 
@@ -54,25 +61,30 @@ class Projector:
     def context(self) -> mtmd_cpp.mtmd_context_p:
         if self._context is None:
             raise FLBError("the model is closed")
-        return self._context
+        return mtmd_cpp.mtmd_context_p(self._context)
 
     def close(self) -> None:
         if self._context is not None:
             mtmd_cpp.mtmd_free(self._context)
             self._context = None
 
-    def look(self, image: Image.Image, detail: Detail) -> "Picture":
+    def look(self, image: Image.Image, detail: Detail, distort: Distort | None = None) -> "Picture":
         """Lay out an RGB image. The encoder runs later, so a prompt that is too long costs nothing."""
         if self._tile_side is None:
+            side = _SIDE_PER_TILE * tiles.TILES_ACROSS[detail]
             image = image.copy()
-            image.thumbnail((_SIDE_PER_TILE * tiles.TILES_ACROSS[detail],) * 2, Image.Resampling.LANCZOS)
-            return Picture(list(self._tokenize(image)))
+            # Noise goes on at the encoder's own size where that is known, since scaling would smooth it.
+            image.thumbnail(
+                (self._side if distort and self._is_one_square else side,) * 2, Image.Resampling.LANCZOS
+            )
+            return Picture(list(self._tokenize(self._distorted(image, distort))))
         parts: list[str | int | Patch] = []
         for part in tiles.tile(image, self._tile_side, detail):
             if isinstance(part, str):
                 parts += self._vocabulary.split_markup(part)
             else:  # mtmd makes a tile and an overview of it, which are the same here
-                parts.append([patch for patch in self._tokenize(part) if isinstance(patch, Patch)][-1])
+                items = self._tokenize(self._distorted(part, distort))
+                parts.append([patch for patch in items if isinstance(patch, Patch)][-1])
         return Picture(parts)
 
     def encode(self, chunk: mtmd_cpp.mtmd_input_chunk_p) -> Embedding:
@@ -80,6 +92,13 @@ class Projector:
             native.check(mtmd_cpp.mtmd_encode_chunk(self.context, chunk))
         shape = (mtmd_cpp.mtmd_input_chunk_get_n_tokens(chunk), self._width)
         return np.array(np.ctypeslib.as_array(mtmd_cpp.mtmd_get_output_embd(self.context), shape))
+
+    def _distorted(self, image: Image.Image, distort: Distort | None) -> Image.Image:
+        if distort is None:
+            return image
+        normalised = ((np.asarray(image) / 255 - self._mean) / self._deviation).astype(np.float32)
+        pixels = 255 * (distort(normalised) * self._deviation + self._mean)
+        return Image.fromarray(pixels.round().clip(0, 255).astype(np.uint8))  # mtmd takes only 8 bits
 
     def _tokenize(self, image: Image.Image) -> Iterator["int | Patch"]:
         pixels = image.tobytes()

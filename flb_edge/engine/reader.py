@@ -16,12 +16,10 @@ class Reader:
         self.vocabulary = Vocabulary(llama)
         self.projector = Projector(projector, llama, use_gpu=use_gpu)
         llama._stack.callback(self.projector.close)  # before the model that it points into
-        self._template = choose_template(
-            self.projector.kind,
-            llama.metadata.get("tokenizer.chat_template"),
-            self.vocabulary.begin_text,
-            self.vocabulary.end_text,
-        )
+        own_template = llama.metadata.get("tokenizer.chat_template")
+        marks = self.vocabulary.begin_text, self.vocabulary.end_text
+        self._template = choose_template(self.projector.kind, own_template, *marks)
+        self.takes_system_prompt = self.projector.kind == "mlp" or "system" in (own_template or "")
 
     def prompt(self, turns: Sequence[Turn]) -> Prompt:
         return Prompt.of(self._template(turns), self.vocabulary)

@@ -1,9 +1,16 @@
 """One picture in the model's cache, open to any number of questions."""
 
+from collections.abc import Callable
+from functools import partial
+
+import numpy as np
 from PIL import Image
 
+from flb_edge.decoding.contrast import diffuse
+from flb_edge.decoding.steps import AS_IT_IS, History, View
 from flb_edge.engine.cache import Branch, Cache, Stem
-from flb_edge.engine.prompt import Head
+from flb_edge.engine.projector import Picture
+from flb_edge.engine.prompt import Head, count_cells
 from flb_edge.engine.reader import Reader
 from flb_edge.engine.templates import Turn
 from flb_edge.options import Detail
@@ -14,13 +21,30 @@ class Scene:
         self.vocabulary = reader.vocabulary
         self._reader = reader
         self._cache = cache
-        self._picture = reader.projector.look(image, detail)
+        self._look: Callable[..., Picture] = partial(reader.projector.look, image, detail)
+        self._pictures: dict[tuple[int, int] | None, Picture] = {}
         self._stems: dict[Head, Stem] = {}
+        self.cells = count_cells(reader.prompt([Turn("user", [self._picture(None)])]).head)
 
-    def ask(self, question: str) -> Branch:
-        prompt = self._reader.prompt([Turn("user", [self._picture, question])])
+    def ask(self, question: str, view: View = AS_IT_IS, history: History = ()) -> Branch:
+        opening: list[str | Picture] = [] if view.blind else [self._picture(view.noise)]
+        turns = []
+        if view.preface and self._reader.takes_system_prompt:
+            turns.append(Turn("system", [view.preface]))
+        elif view.preface:
+            opening.insert(0, view.preface)
+        for asked, answered in history:
+            turns += [Turn("user", [*opening, asked]), Turn("assistant", [answered])]
+            opening = []
+        prompt = self._reader.prompt([*turns, Turn("user", [*opening, question])])
         return self._cache.sprout(self._stems.setdefault(prompt.head, Stem(prompt.head)), prompt)
 
     def close(self) -> None:
         while self._stems:
             self._cache.release(self._stems.popitem()[1])
+
+    def _picture(self, noise: tuple[int, int] | None) -> Picture:
+        if noise not in self._pictures:
+            distort = noise and partial(diffuse, step=noise[0], random=np.random.default_rng(noise[1]))
+            self._pictures[noise] = self._look(distort)
+        return self._pictures[noise]

@@ -1,0 +1,71 @@
+"""Keeps the loop full: as one photo's programs end, the next photo's begin."""
+
+from collections import Counter
+from collections.abc import Generator, Iterable
+from contextlib import closing
+from dataclasses import dataclass
+from typing import Any, Generic
+
+from flb_edge.decoding.steps import Program, Result, Say
+from flb_edge.engine.context import MAX_SEQUENCES, Size
+from flb_edge.engine.model import Model
+from flb_edge.engine.scene import Scene
+from flb_edge.errors import InputError
+
+WIDTH = 40  # sequences at once; on a CPU, more add little speed
+_CACHE_BYTES = 360 * 2**20
+_QUESTION_TOKENS = 24
+
+
+@dataclass(frozen=True, eq=False)
+class Task(Generic[Result]):
+    scene: Scene  # closed when its last task ends
+    program: Program[Result]
+    tokens: int  # about how many it may write
+    sequences: int = 1  # each beyond the first has its own view of the picture
+
+    @property
+    def cells(self) -> int:
+        return self.sequences * (self.tokens + _QUESTION_TOKENS) + (self.sequences - 1) * self.scene.cells
+
+
+def run_tasks(
+    model: Model, photos: Iterable[list[Task[Result]]], width: int = WIDTH
+) -> Generator[tuple[Task[Result], Result | InputError], None, None]:
+    """Yields each task's outcome as it ends. A photo's tasks are taken from `photos` as room comes free."""
+    budget = max(Size().cells, min(_CACHE_BYTES // model.bytes_per_cell, 256 * width))
+    unfinished: Counter[Scene] = Counter()
+    running: set[Task[Result]] = set()
+
+    def upcoming() -> Generator[Task[Result], None, None]:
+        for tasks in photos:
+            unfinished.update(task.scene for task in tasks)
+            yield from tasks
+
+    def fits(tasks: set[Task[Any]]) -> bool:
+        cells = sum(task.cells for task in tasks) + sum(scene.cells for scene in {t.scene for t in tasks})
+        return cells <= budget and sum(task.sequences for task in tasks) <= width
+
+    queue = upcoming()
+    usual_size = model.cache.usual_size
+    model.cache.usual_size = Size(cells=budget, sequences=min(MAX_SEQUENCES, 6 * width))
+    try:
+        with closing(model.loop()) as loop:
+            waiting = next(queue, None)
+            while waiting or running:
+                while waiting and (not running or fits({*running, waiting})):
+                    running.add(waiting)
+                    loop.add(waiting, waiting.program)
+                    waiting = next(queue, None)
+                for task, event in loop.round():
+                    if not isinstance(event, Say):
+                        running.remove(task)
+                        unfinished[task.scene] -= 1
+                        if not unfinished[task.scene]:
+                            del unfinished[task.scene]
+                            task.scene.close()
+                        yield task, event
+    finally:
+        for scene in unfinished:
+            scene.close()
+        model.cache.usual_size = usual_size

@@ -1,0 +1,1 @@
+"""Measuring hallucination: runs, scorers, statistics and reports. No caption depends on this."""

@@ -1,0 +1,99 @@
+"""An arm is one way of decoding in an experiment, such as flb-sampled or flb-nouns-greedy."""
+
+import re
+from collections.abc import Sequence
+from contextlib import closing
+from dataclasses import dataclass, replace
+from functools import lru_cache
+from typing import Any, cast, get_args
+
+import numpy as np
+from numpy.typing import NDArray
+
+from flb_edge.decoding.contrast import log_softmax
+from flb_edge.decoding.methods import BoostRule, describe, rule_for, start_draft
+from flb_edge.decoding.steps import History, Logits, Program, Rule, Scene, Vocabulary
+from flb_edge.errors import UsageError
+from flb_edge.options import CaptionOptions, Method
+
+BASELINE = "plain-greedy"
+ABLATIONS = ("flb-nouns", "flb-the")
+
+
+@dataclass(frozen=True)
+class Answer:
+    text: str
+    tokens: int
+    entropy: list[float]  # of the model's own distribution at the start of each word, in nats
+
+
+@dataclass(frozen=True)
+class Arm:
+    rule: str
+    sampled: bool
+
+    @classmethod
+    def named(cls, name: str) -> "Arm":
+        rules = [*get_args(Method), *ABLATIONS]
+        match = re.fullmatch(rf"({'|'.join(rules)})(?:-(greedy|sampled))?", name.strip().lower())
+        if match is None:
+            raise UsageError(
+                f"unknown arm {name!r}: give one of {', '.join(rules)}, then -greedy or -sampled"
+            )
+        return cls(match[1], match[2] == "sampled")
+
+    @property
+    def name(self) -> str:
+        return f"{self.rule}-{'sampled' if self.sampled else 'greedy'}"
+
+    @property
+    def sequences(self) -> int:
+        return 2 if self.rule in ("vcd", "icd", "m3id") else 1
+
+    def options(self, shared: CaptionOptions, **changes: Any) -> CaptionOptions:
+        method = cast(Method, "flb" if self.rule in ABLATIONS else self.rule)
+        return replace(shared, method=method, temperature=shared.temperature * self.sampled, **changes)
+
+    def answer(self, scene: Scene, options: CaptionOptions, history: History = ()) -> Program[Answer]:
+        """With a length, the finished caption. Without, the model's raw text, as papers score it."""
+        if options.length:
+            written = yield from describe(scene, options)
+            return Answer(written.text, written.tokens, [])
+        rule = self._rule(options, scene.vocabulary)
+        entropies: list[float] = []
+
+        def watched(tokens: Sequence[int], logits: Sequence[Logits]) -> Logits:
+            entropies.append(entropy(logits[0]))
+            return rule(tokens, logits)
+
+        with closing(start_draft(scene, options, watched, history)) as draft:
+            while not (yield from draft.write_token()):
+                pass
+        text = scene.vocabulary.decode(draft.tokens)
+        ends = [len(scene.vocabulary.decode(draft.tokens[: n + 1])) for n in range(len(draft.tokens))]
+        starts = np.searchsorted(ends, [word.start() for word in re.finditer(r"\S+", text)], side="right")
+        return Answer(text.strip(), len(draft.tokens), [round(entropies[token], 1) for token in starts])
+
+    def _rule(self, options: CaptionOptions, vocabulary: Vocabulary) -> Rule:
+        if self.rule not in ABLATIONS:
+            return rule_for(options)
+        kept = boosted_tokens(vocabulary, self.rule)
+        return BoostRule(options, keep=lambda first: first * kept)
+
+
+def entropy(logits: Logits) -> float:
+    log_probabilities = log_softmax(logits)
+    return abs(float(np.sum(np.exp(log_probabilities) * log_probabilities)))
+
+
+@lru_cache(maxsize=len(ABLATIONS))
+def boosted_tokens(vocabulary: Vocabulary, ablation: str) -> NDArray[np.bool_]:
+    """The tokens that keep their first logit: "The", or those that spell a whole noun."""
+    from textblob.en import lexicon
+
+    pieces = [vocabulary.decode([token]) for token in range(vocabulary.size)]
+    if ablation == "flb-the":
+        return np.array([piece.strip() == "The" for piece in pieces])
+    return np.array(
+        [p[:1] == " " and p[1:].isalpha() and lexicon.get(p[1:]) in ("NN", "NNS") for p in pieces]
+    )

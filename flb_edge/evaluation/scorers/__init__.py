@@ -1,0 +1,1 @@
+"""One module for each benchmark: its files, its counts and its metrics."""

@@ -1,0 +1,66 @@
+"""The commands under a pretended GPU whose encoder fails in the child process."""
+
+import pytest
+
+from flb_edge.engine.build import gpu_backends
+from tests.support.helpers import CAT, COFFEE, assert_one_line, at_startup, cli, json_lines, run_cli
+
+PRETEND_GPU = """
+import os, sys
+from flb_edge.engine import build
+build.gpu_backends = lambda: ["cuda"]
+if "--multiprocessing-fork" in sys.orig_argv:
+    from flb_edge.engine import devices, projector
+    from flb_edge.errors import EngineError
+    devices.gpus = lambda: [devices.Gpu("cuda0", "pretend", 2**33, 2**33)]
+    encode, calls = projector.Projector.encode, []
+    def failing(*arguments):
+        calls.append(1)
+        if len(calls) == 2:
+            FAULT
+        return encode(*arguments)
+    projector.Projector.encode = failing
+"""
+FAULTS = {
+    "exception": "raise EngineError('CUDA error: out of memory')",
+    "abort": "os.write(2, b'noise\\nCUDA error: out of memory\\n'); os.abort()",
+}
+
+
+@pytest.fixture
+def caption(tmp_path, tiny_model):
+    def run(fault, *options):
+        env = at_startup(tmp_path, PRETEND_GPU.replace("FAULT", fault))
+        return run_cli(
+            "caption", CAT, COFFEE, CAT, "--model", tiny_model, "--threads", 1, "--json", *options, env=env
+        )
+
+    return run
+
+
+def test_a_healthy_gpu_is_used_throughout(caption):
+    result = caption("pass", "--device", "gpu")
+    assert (result.returncode, result.stderr) == (0, "")
+    assert [line["device"] for line in json_lines(result.stdout)] == ["cuda0"] * 3
+
+
+@pytest.mark.parametrize("fault", FAULTS)
+def test_the_cpu_takes_over_with_one_line(caption, tiny, fault):
+    result = caption(FAULTS[fault])
+    assert (result.returncode, result.stderr.count("\n")) == (0, 1)
+    assert "the CPU takes over" in result.stderr and "out of memory" in result.stderr
+    lines = json_lines(result.stdout)
+    assert [line["device"] for line in lines] == ["cuda0", "cpu", "cpu"]
+    assert [line["caption"] for line in lines] == [tiny.caption(photo).text for photo in (CAT, COFFEE, CAT)]
+
+
+@pytest.mark.parametrize("fault", FAULTS)
+def test_device_gpu_fails_instead(caption, fault):
+    result = caption(FAULTS[fault], "--device", "gpu")
+    assert (result.returncode, result.stderr.count("\n")) == (1, 1) and "out of memory" in result.stderr
+    assert [line["device"] for line in json_lines(result.stdout)] == ["cuda0"]
+
+
+@pytest.mark.skipif(bool(gpu_backends()), reason="this build has a GPU back end")
+def test_device_gpu_fails_on_a_cpu_build(tiny_model):
+    assert_one_line(cli("caption", CAT, "--model", tiny_model, "--device", "gpu"), 1, "no GPU")

@@ -1,0 +1,187 @@
+import json
+import signal
+from http.server import BaseHTTPRequestHandler
+
+import numpy as np
+import pytest
+from llama_cpp import Llama, LlamaGrammar, LlamaRAMCache, LogitsProcessorList
+from llama_cpp.llama_chat_format import Llava15ChatHandler
+
+from flb_edge import FirstLogitBoost, FLBChatHandler, FLBError, load_image
+from tests.support.helpers import CAT, COFFEE, about, data_url, kl, read, serving
+
+
+@pytest.fixture
+def open_llama(tiny_pair):
+    opened = []
+
+    def open_one(**settings):
+        handler = FLBChatHandler(clip_model_path=str(tiny_pair[1]), **settings)
+        opened.append(
+            Llama(str(tiny_pair[0]), chat_handler=handler, n_threads=1, n_threads_batch=1, verbose=False)
+        )
+        return opened[-1]
+
+    yield open_one
+    for llama in opened:
+        llama.close()
+
+
+@pytest.fixture
+def llama(open_llama):
+    return open_llama(gamma=1, lam=0.5)
+
+
+def say(llama, photo=CAT, **settings):
+    completion = llama.create_chat_completion(about(photo), **{"max_tokens": 16} | settings)
+    return completion["choices"][0]["message"]["content"]
+
+
+def streamed(chunks):
+    return "".join(chunk["choices"][0]["delta"].get("content") or "" for chunk in chunks)
+
+
+def spy(log):
+    return LogitsProcessorList([lambda ids, scores: log.append(np.array(scores)) or scores])
+
+
+def test_it_is_a_llava_handler(llama):
+    assert isinstance(llama.chat_handler, Llava15ChatHandler)
+
+
+def test_each_token_follows_the_papers_rule(llama, open_llama):
+    steps = []
+    text = say(llama, logits_processor=spy(steps))
+    boost = FirstLogitBoost(gamma=1, lam=0.5)
+    tokens = [int(boost.apply(logits, steps[0], t).argmax()) for t, logits in enumerate(steps)]
+    assert text == llama.detokenize(tokens).decode() != say(open_llama(gamma=0))
+
+
+def test_a_stream_gives_the_same_text_even_if_it_is_read_late(llama):
+    first, second = (
+        llama.create_chat_completion(about(p), max_tokens=16, stream=True) for p in (CAT, COFFEE)
+    )
+    assert (streamed(first), streamed(second)) == (say(llama, CAT), say(llama, COFFEE))
+
+
+def test_interleaved_streams_are_refused(llama):
+    stream = llama.create_chat_completion(about(CAT), max_tokens=16, stream=True)
+    next(stream)
+    say(llama, COFFEE)
+    with pytest.raises(FLBError, match="another completion"):
+        streamed(stream)
+
+
+def test_one_image_never_answers_for_another_even_with_a_prompt_cache(llama, open_llama):
+    llama.set_cache(LlamaRAMCache())
+    fresh = [say(open_llama(gamma=1, lam=0.5), photo) for photo in (CAT, COFFEE)]
+    assert fresh[0] != fresh[1]
+    assert [say(llama, photo) for photo in (CAT, COFFEE, CAT, COFFEE)] == fresh * 2
+    assert llama._sampler is None
+
+
+def test_the_default_is_greedy_and_a_seed_repeats(llama):
+    assert say(llama, seed=1) == say(llama, seed=2) == say(llama, temperature=0)
+    assert (
+        say(llama, temperature=1, seed=1)
+        == say(llama, temperature=1, seed=1)
+        != say(llama, temperature=1, seed=2)
+    )
+
+
+def test_temperature_one_has_no_hidden_filter(open_llama):
+    llama = open_llama(gamma=0, beta=0)
+
+    def one_common_and_many_rare(ids, scores):  # top-k, top-p or min-p would each remove the rare ones
+        chances = np.zeros_like(scores)
+        chances[4 + 33 : 4 + 127] = 1
+        chances[4 + ord("a")] = 94
+        return np.log(chances + 1e-30)
+
+    text = say(
+        llama, temperature=1, max_tokens=200, logits_processor=LogitsProcessorList([one_common_and_many_rare])
+    )
+    assert 80 < text.count("a") < 120 and len(set(text)) > 50
+
+
+def test_logit_bias_applies_and_keeps_the_boost(llama, open_llama):
+    assert say(llama, logit_bias={0: 0.0}) == say(llama) != say(open_llama(gamma=0))
+    word = say(llama).split()[0].strip(".")
+    banned = next(t for t in range(llama.n_vocab()) if llama.detokenize([t]) == f" {word}".encode())
+    processors = spy([])
+    assert (
+        word
+        not in say(llama, logit_bias={banned: -100}, logits_processor=processors).replace(".", " ").split()
+    )
+    assert len(processors) == 1
+
+
+def test_a_grammar_that_forbids_every_plausible_token_is_obeyed(llama):
+    assert say(llama, grammar=LlamaGrammar.from_string('root ::= "XYZ"')) == "XYZ"
+
+
+def test_json_schema_and_forced_tools(llama):
+    schema = {"type": "object", "properties": {"pet": {"enum": ["cat", "dog"]}}, "required": ["pet"]}
+    answer = say(llama, max_tokens=60, response_format={"type": "json_object", "schema": schema})
+    assert json.loads(answer)["pet"] in ("cat", "dog")
+    tool = {"type": "function", "function": {"name": "note", "parameters": schema}}
+    call = llama.create_chat_completion(about(CAT), tools=[tool], tool_choice=tool, max_tokens=60)
+    assert call["choices"][0]["message"]["tool_calls"][0]["function"]["arguments"] == answer
+
+
+@pytest.mark.parametrize("stream", [False, True])
+@pytest.mark.parametrize(
+    ("fault", "raised"),
+    [(lambda: 1 / 0, ZeroDivisionError), (lambda: signal.raise_signal(signal.SIGINT), KeyboardInterrupt)],
+)
+def test_errors_and_ctrl_c_in_the_hook_reach_the_caller(llama, monkeypatch, capfd, stream, fault, raised):
+    before, apply = say(llama), FirstLogitBoost.apply
+    with monkeypatch.context() as patch, pytest.raises(raised):
+        patch.setattr(FirstLogitBoost, "apply", lambda *a: (a[-1] == 3 and fault(), apply(*a))[1])
+        list(llama.create_chat_completion(about(CAT), max_tokens=16, stream=stream))
+    assert say(llama) == before
+    assert capfd.readouterr() == ("", "")
+
+
+def test_no_link_or_path_is_opened(llama):
+    requests = []
+
+    class Host(BaseHTTPRequestHandler):
+        def do_GET(self):
+            requests.append(self.path)
+
+    with serving(Host) as url:
+        for target in (f"{url}/cat.png", CAT.as_uri(), str(CAT)):
+            with pytest.raises(FLBError, match="never opened"):
+                llama.create_chat_completion(
+                    [{"role": "user", "content": [{"type": "image_url", "image_url": target}]}]
+                )
+    assert not requests
+
+
+def test_text_only_and_several_images_and_too_many(llama):
+    def tokens(count):
+        parts = [{"type": "image_url", "image_url": data_url(CAT)}] * count + [{"type": "text", "text": "Hi"}]
+        return llama.create_chat_completion([{"role": "user", "content": parts}], max_tokens=2)["usage"][
+            "prompt_tokens"
+        ]
+
+    assert tokens(2) - tokens(1) >= 16 <= tokens(1) - tokens(0)
+    with pytest.raises(FLBError, match="too long"):
+        tokens(30)
+
+
+def test_a_stock_llama_and_the_batched_loop_see_the_same_logits(smolvlm, smolvlm_files):
+    handler, steps = FLBChatHandler(smolvlm_files.projector), []
+    llama = Llama(
+        str(smolvlm_files.model), chat_handler=handler, verbose=False, n_threads=2, n_threads_batch=2
+    )
+    handler.reader(llama).projector.remember = smolvlm.model.reader.projector.remember
+    assert "cat" in say(llama, max_tokens=24, logits_processor=spy(steps)).lower()
+    llama.close()
+    scene = smolvlm.model.look(load_image(CAT), "low")
+    branches = [scene.ask(question) for question in ("What colour is it?", "Describe.", "Describe.")]
+    branches[2].extend([int(steps[0].argmax())])
+    _, first, second = read(smolvlm.model, *branches)
+    scene.close()
+    assert kl(steps[0], first) < 0.005 and kl(steps[1], second) < 0.005

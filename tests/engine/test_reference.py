@@ -1,0 +1,69 @@
+"""The converted model and its prompts, against transformers."""
+
+from pathlib import Path
+
+import pytest
+import torch
+from gguf import GGMLQuantizationType
+from huggingface_hub import snapshot_download
+from transformers import AutoModelForImageTextToText, AutoProcessor
+
+from flb_edge import Captioner, load_image
+from flb_edge.decoding.lengths import PAPER_PROMPT
+from flb_edge.engine.projector import Patch
+from flb_edge.store.catalogue import catalogue
+from flb_edge.store.convert import convert_smolvlm
+from tests.support.helpers import COFFEE, kl, read
+
+SETTINGS = {"low": {"do_image_splitting": False}, "medium": {"size": {"longest_edge": 1024}}, "high": {}}
+
+
+def download(name):
+    return Path(
+        snapshot_download(catalogue()[name].repository, allow_patterns=["*.json", "model.safetensors"])
+    )
+
+
+@pytest.fixture(scope="module")
+def processor():
+    return AutoProcessor.from_pretrained(download("smolvlm-256m"))
+
+
+def reference_inputs(processor, image, detail):
+    message = {"role": "user", "content": [{"type": "image"}, {"type": "text", "text": PAPER_PROMPT}]}
+    text = processor.apply_chat_template([message], add_generation_prompt=True)
+    return processor(text=text, images=[image], return_tensors="pt", **SETTINGS[detail])
+
+
+def first_logits(captioner, image):
+    scene = captioner.model.look(image, "low")
+    (logits,) = read(captioner.model, scene.ask(PAPER_PROMPT))
+    scene.close()
+    return logits
+
+
+@pytest.mark.parametrize("size", [(600, 400), (427, 640), (512, 512), (257, 27), (2048, 256), (1025, 513)])
+@pytest.mark.parametrize("detail", SETTINGS)
+def test_prompt_token_ids(processor, smolvlm, detail, size):
+    image = load_image(COFFEE).resize(size)
+    branch = smolvlm.model.look(image, detail).ask(PAPER_PROMPT)
+    placeholder = [processor.tokenizer.convert_tokens_to_ids("<image>")]
+    ours = [t for i in branch.stem.head for t in (placeholder * i.cells if isinstance(i, Patch) else [i])]
+    assert ours + branch.tokens == reference_inputs(processor, image, detail)["input_ids"][0].tolist()
+
+
+@pytest.mark.parametrize("name", ["smolvlm-256m", pytest.param("smolvlm-500m", marks=pytest.mark.slow)])
+def test_first_step_logits(name, tmp_path):
+    source, image = download(name), load_image(COFFEE)
+    model = AutoModelForImageTextToText.from_pretrained(source, dtype=torch.float32)
+    with torch.no_grad():
+        reference = model(**reference_inputs(AutoProcessor.from_pretrained(source), image, "low")).logits[
+            0, -1
+        ]
+    convert_smolvlm(
+        source, tmp_path / "f16.gguf", tmp_path / "mmproj.gguf", matrices=GGMLQuantizationType.F16
+    )
+    with Captioner(tmp_path / "f16.gguf") as exact, Captioner(name) as shipped:
+        at_f16, as_shipped = (kl(reference.numpy(), first_logits(c, image)) for c in (exact, shipped))
+    print(f"{name}: KL {at_f16:.6f} at F16, {as_shipped:.6f} as shipped")
+    assert at_f16 < 0.001 and as_shipped < 0.01

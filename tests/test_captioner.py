@@ -1,0 +1,132 @@
+import re
+import signal
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+from PIL import Image
+
+from flb_edge import Captioner, FirstLogitBoost, FLBError
+from tests.support import tiny_llava
+from tests.support.helpers import ASTRONAUT, CAT, COFFEE, ROCKET, json_lines, run_cli
+
+
+def count_sentences(text):
+    return len(re.findall(r"[.!?][\"”]?(?: |$)", text))
+
+
+@pytest.mark.parametrize(
+    ("photo", "subject"), [(CAT, "cat"), (COFFEE, "cup"), (ASTRONAUT, "woman|astronaut")]
+)
+def test_a_short_caption_is_one_sentence_about_the_subject(smolvlm, photo, subject):
+    caption = smolvlm.caption(photo, length="short")
+    assert re.search(subject, caption.text.lower()) and count_sentences(caption.text) == 1
+    assert (caption.finish_reason, caption.model) == ("stop", "smolvlm-256m")
+
+
+def test_medium_and_long_are_plain_whole_sentences(smolvlm):
+    medium, long = (smolvlm.caption(COFFEE, length=length).text for length in ("medium", "long"))
+    assert 2 <= count_sentences(medium) <= 4 and len(medium.split()) < len(long.split()) < 170
+    assert long.endswith(".") and not set("*#\n") & set(long)
+
+
+def test_a_stream_is_the_caption_in_pieces(smolvlm):
+    pieces = list(smolvlm.stream(CAT))
+    assert len(pieces) > 1 and "".join(pieces) == smolvlm.caption(CAT).text
+
+
+def test_an_own_prompt_is_answered(smolvlm):
+    assert smolvlm.caption(CAT, prompt="Is there a cat? Answer yes or no.").text.lower().startswith("yes")
+
+
+@pytest.mark.parametrize("method", ["plain", "cutoff", "flb", "vcd", "icd", "m3id"])
+def test_every_method_sees_the_cat(smolvlm, method):
+    caption = smolvlm.caption(CAT, method=method, length="short", temperature=0.3)
+    assert "cat" in caption.text.lower() and caption.method == method
+
+
+def test_a_b_c_a_in_one_process_equal_fresh_processes(smolvlm_files):
+    def captions(*photos):
+        result = run_cli(
+            "caption", *photos, "--model", "smolvlm-256m", "--temperature", 1, "--seed", 7, "--json"
+        )
+        assert result.stderr == ""
+        return [line["caption"] for line in json_lines(result.stdout)]
+
+    a, b, c, a_again = captions(CAT, COFFEE, ROCKET, CAT)
+    assert [a_again, b, c] == [a, *captions(COFFEE), *captions(ROCKET)]  # the first A met a fresh process
+    assert len({a, b, c}) == 3
+
+
+def test_seeds_and_methods_change_the_text(tiny):
+    settings = [
+        {"method": "plain"},
+        {"method": "flb", "gamma": 2},
+        *({"temperature": 1, "seed": s} for s in (0, 1)),
+    ]
+    texts = [tiny.caption(CAT, prompt="?", max_tokens=14, **each).text for each in settings * 2]
+    assert texts[:4] == texts[4:] and len(set(texts)) == 4
+
+
+@pytest.mark.parametrize("size", [(8, 8), (257, 27), (4000, 500), (9, 5000)])
+def test_odd_shapes_reach_the_model(tiny, size):
+    assert tiny.caption(Image.new("RGB", size, "teal")).text
+
+
+@pytest.mark.parametrize(
+    ("fault", "raised"),
+    [(lambda: 1 / 0, ZeroDivisionError), (lambda: signal.raise_signal(signal.SIGINT), KeyboardInterrupt)],
+)
+def test_errors_and_ctrl_c_in_the_hook_reach_the_caller(tiny, monkeypatch, fault, raised):
+    before, apply = tiny.caption(CAT, method="flb").text, FirstLogitBoost.apply
+    with monkeypatch.context() as patch, pytest.raises(raised):
+        patch.setattr(FirstLogitBoost, "apply", lambda *a: (a[-1] == 2 and fault(), apply(*a))[1])
+        tiny.caption(COFFEE, method="flb")
+    assert tiny.caption(CAT, method="flb").text == before
+
+
+def test_threads_take_turns(tiny):
+    photos = [CAT, COFFEE, ROCKET] * 4
+    with ThreadPoolExecutor(4) as pool:
+        assert [c.text for c in pool.map(tiny.caption, photos)] == [
+            tiny.caption(photo).text for photo in photos
+        ]
+
+
+def test_an_unfinished_stream_blocks_nothing_once_closed(tiny):
+    expected = tiny.caption(CAT).text
+    stream = tiny.stream(COFFEE)
+    next(stream)
+    with pytest.raises(FLBError, match="previous stream"):
+        tiny.caption(CAT)
+    stream.close()
+    assert tiny.caption(CAT).text == expected
+
+
+def test_use_after_closing_is_an_error_and_not_a_crash(tiny):
+    stream = tiny.stream(CAT)
+    next(stream)
+    tiny.close()
+    for use in (lambda: next(stream), lambda: tiny.caption(CAT)):
+        with pytest.raises(FLBError, match="closed"):
+            use()
+
+
+def test_an_answer_ends_where_the_context_does(tiny):
+    room = 2048 - tiny.model.look(Image.new("RGB", (8, 8)), "low").ask("x" * 1800).room
+    assert tiny.caption(CAT, prompt="x" * (1800 + 2043 - room), method="plain").tokens == 5
+
+
+def test_a_projector_of_another_model_is_refused(tiny_model, tmp_path):
+    _, projector = tiny_llava.write_pair(tmp_path, width=32)
+    with pytest.raises(FLBError, match="mismatch"):
+        Captioner(tiny_model, mmproj=projector)
+
+
+def test_importing_and_help_load_no_native_library():
+    code = (
+        "import sys, flb_edge, flb_edge.commands.main as m; m.main(['caption', '--help'], standalone_mode=False)\n"
+        "assert not {'llama_cpp', 'numpy', 'PIL', 'torch'} & set(sys.modules)"
+    )
+    assert subprocess.run([sys.executable, "-c", code], capture_output=True).returncode == 0

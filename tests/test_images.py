@@ -1,0 +1,155 @@
+import io
+import struct
+import sys
+import zlib
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from PIL import Image
+
+from flb_edge import FLBError, load_image
+from tests.support.helpers import CAT
+
+
+def saved(image, format="PNG", **options):
+    file = io.BytesIO()
+    image.save(file, format, **options)
+    return file.getvalue()
+
+
+def distance(first, second):
+    return np.abs(np.asarray(first, float) - np.asarray(second, float)).mean()
+
+
+@pytest.fixture
+def formats(shared):
+    return shared / "formats"
+
+
+def test_every_kind_of_source_gives_the_same_pixels():
+    with CAT.open("rb") as file:
+        sources = [CAT, str(CAT), CAT.read_bytes(), file, Image.open(CAT)]
+        assert len({load_image(source).tobytes() for source in sources}) == 1
+
+
+@pytest.mark.parametrize("tag", range(9))
+def test_exif_rotation(formats, tag):
+    image = load_image(formats / f"exif_portrait_{tag}.jpg")
+    assert image.size == (1200, 1800)
+    assert distance(image, load_image(formats / "exif_portrait_1.jpg")) < 3
+    assert load_image(image).size == (1200, 1800)  # never turned twice
+
+
+@pytest.mark.parametrize(
+    ("name", "size"),
+    [
+        ("bicycles.png", (1024, 631)),
+        ("kimono_rotate90.avif", (722, 1024)),
+        ("fox_10bit_mono_odd.avif", (1203, 799)),
+        ("cat_progressive.jpg", (320, 240)),
+        ("rgb_16bit.tiff", (157, 151)),
+        ("animated.webp", (200, 200)),
+        ("lossy_alpha.webp", (100, 100)),
+        ("cmyk.jpg", (600, 397)),
+        ("arrow_rotated.heic", (3024, 4032)),
+        ("denali.webp", (600, 315)),
+        *[
+            (f"pngsuite_{n}.png", (32, 32))
+            for n in ("basn0g16", "tbwn0g16", "basn4a08", "basn6a16", "tbbn3p08")
+        ],
+    ],
+)
+def test_awkward_files_load_upright_and_unclipped(formats, name, size):
+    image = load_image(formats / name)
+    assert (image.mode, image.size) == ("RGB", size)
+    assert 30 < np.mean(image) < 235
+
+
+def test_awkward_files_have_the_right_content(formats):
+    kimono = load_image(formats / "kimono.jpg")
+    assert distance(load_image(formats / "kimono.avif"), kimono) < 8
+    assert distance(load_image(formats / "kimono_rotate90.avif"), kimono) < 8
+    red, _, blue = np.mean(load_image(formats / "cmyk.jpg"), axis=(0, 1))
+    assert blue > red + 30
+    assert len(np.unique(load_image(formats / "pngsuite_basn0g16.png"))) > 100
+    assert set(np.unique(load_image(formats / "pngsuite_basn0g01.png"))) == {0, 255}
+    for name in ("plum_alpha.png", "pngsuite_tbwn0g16.png", "pngsuite_tbbn3p08.png"):
+        assert load_image(formats / name).getpixel((0, 0)) == (255, 255, 255)
+    assert load_image(formats / "animated.gif").size == (1000, 1000)
+    assert load_image((formats / "pug_multi.heic").read_bytes()).mode == "RGB"
+
+
+@pytest.mark.parametrize(
+    ("name", "cause"),
+    [("bicycles.jxl", "JPEG XL"), ("plum_alpha.avif", "AVIF"), ("pngsuite_s01n3p01.png", "too small")],
+)
+def test_awkward_files_that_are_refused(formats, name, cause):
+    with pytest.raises(FLBError, match=cause):
+        load_image(formats / name)
+
+
+def test_heic_without_its_extra_names_the_extra(formats, monkeypatch):
+    monkeypatch.setitem(sys.modules, "pillow_heif", None)
+    with pytest.raises(FLBError, match=r"flb-edge\[heic\]"):
+        load_image(formats / "pug_multi.heic")
+
+
+@pytest.mark.slow
+def test_a_200_megapixel_phone_photo_is_captioned_in_portrait(formats, smolvlm):
+    image = load_image(formats / "200MP.heic", max_side=2048)
+    assert image.size == (1536, 2048)
+    assert len(smolvlm.caption(image, length="short").text.split()) > 3
+
+
+def test_what_lies_under_transparent_pixels_is_not_seen():
+    noise = np.random.default_rng(0).integers(256, size=(16, 16, 4), dtype=np.uint8)
+    noise[..., 3] = 0
+    assert np.all(np.asarray(load_image(saved(Image.fromarray(noise)))) == 255)
+
+
+@pytest.mark.parametrize(("dtype", "format"), [("<u2", "PNG"), (">u2", "TIFF")])
+def test_16_bit_grey_equals_8_bit(dtype, format):
+    grey = Image.open(CAT).convert("L")
+    deep = Image.fromarray((np.asarray(grey, np.uint16) * 257).astype(dtype))
+    assert load_image(saved(deep, format)).tobytes() == grey.convert("RGB").tobytes()
+
+
+def claiming_to_be(width, height):
+    png = saved(Image.new("1", (8, 8)))
+    header = b"IHDR" + struct.pack(">II", width, height) + png[24:29]
+    return png[:12] + header + struct.pack(">I", zlib.crc32(header)) + png[33:]
+
+
+@pytest.mark.parametrize(
+    ("data", "cause"),
+    [
+        (b"", "empty"),
+        (b"<html>Not found</html>", "not an image"),
+        (saved(Image.open(CAT), "JPEG")[:9000], "truncated"),
+        (saved(Image.new("RGB", (1093, 5))), "too small"),
+        (claiming_to_be(16_000, 16_000), "250 megapixels"),
+        (claiming_to_be(10**6, 10**6), "250 megapixels"),
+    ],
+    ids=range(6),
+)
+def test_bad_files_name_their_fault(data, cause):
+    limit = Image.MAX_IMAGE_PIXELS
+    with pytest.raises(FLBError, match=cause):
+        load_image(data)
+    assert limit == Image.MAX_IMAGE_PIXELS
+
+
+@given(
+    st.sampled_from(["PNG", "JPEG", "WEBP", "GIF", "BMP"]),
+    st.integers(0, 10**6),
+    st.binary(min_size=1, max_size=4),
+)
+def test_a_damaged_file_gives_a_picture_or_one_line(format, place, damage):
+    data = saved(Image.open(CAT).resize((24, 24)), format)
+    place %= len(data)
+    try:
+        assert load_image(data[:place] + damage + data[place + len(damage) :], max_side=64).mode == "RGB"
+    except FLBError as error:
+        assert "\n" not in str(error)

@@ -1,0 +1,1 @@
+"""Optional patches to the pinned llama-cpp-python."""

@@ -7,14 +7,45 @@ FinishReason = Literal["stop", "length", "repetition"]
 
 
 @dataclass(frozen=True)
+class Sighting:
+    name: str
+    confidence: float  # 0 to 1: how readily the model says yes when asked whether it sees this
+
+
+@dataclass(frozen=True)
+class Dropped:
+    """A sentence, or the end of one, that was written and then taken back."""
+
+    text: str
+    reason: str
+    object: Sighting | None = None  # the one that failed the check
+
+    @property
+    def why(self) -> str:
+        return (
+            f"{self.reason}: {self.object.name}, {self.object.confidence:.2f}" if self.object else self.reason
+        )
+
+
+@dataclass(frozen=True)
+class Piece:
+    """A stretch of a caption."""
+
+    text: str
+    instead_of: str | None = None  # the model's own favourite, where another token was chosen
+
+
+@dataclass(frozen=True)
 class Caption:
     text: str
     finish_reason: FinishReason
     model: str
-    method: str
+    method: str  # the one that was used, which is flb where grounded cannot apply
     device: str  # "cpu", or the back end's name for the GPU, such as "cuda0"
     tokens: int  # generated, including any that were trimmed away
     seconds: float  # from reading the image to the last token
+    objects: tuple[Sighting, ...] = ()  # those that the text names, if it was checked
+    dropped: tuple[Dropped, ...] = ()
 
     def __str__(self) -> str:
         return self.text

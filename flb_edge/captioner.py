@@ -19,6 +19,7 @@ from flb_edge.errors import EngineError, FLBError, UsageError
 from flb_edge.images import WORKING_SIDE, ImageSource, load_image
 from flb_edge.options import DEFAULT_MODEL, CaptionKeywords, CaptionOptions, Device, DeviceOptions
 from flb_edge.store.gguf_files import ModelFiles
+from flb_edge.store.profiles import load_profile
 from flb_edge.store.progress import Progress, no_progress
 from flb_edge.store.resolve import resolve_model
 
@@ -58,6 +59,7 @@ class Captioner:
         if not isinstance(model, ModelFiles):
             model = resolve_model(model, mmproj, download=download, progress=progress)
         self.files = model
+        self.profile = load_profile(model)
         self._turn = threading.Lock()
         self._thread_in_charge: int | None = None
         self._model: Model | None = None
@@ -128,26 +130,24 @@ class Captioner:
         self.close()
 
     def _write(self, image: Image.Image, options: CaptionOptions, started: float) -> Iterator[str | Caption]:
-        with closing(self.model.look(image, options.detail)) as scene, closing(self.model.loop()) as loop:
-            loop.add(None, describe(scene, options))
-            while loop:
-                for _, event in loop.round():
-                    if isinstance(event, Say):
-                        yield event.text
-                        _ = self.model  # it may have been closed while the stream was paused
-                    elif isinstance(event, Written):
-                        written = event
-                    else:
-                        raise event
-        seconds = time.perf_counter() - started
-        yield Caption(
-            written.text,
-            written.finish_reason,
-            self.files.name,
-            options.method,
-            self.device,
-            written.tokens,
-            seconds,
+        with (
+            closing(self.model.look(image, options.detail)) as scene,
+            closing(self.model.run(describe(scene, options, self.profile))) as events,
+        ):
+            for event in events:
+                yield event.text if isinstance(event, Say) else self._finished(event, started)
+
+    def _finished(self, written: Written, started: float) -> Caption:
+        return Caption(
+            text=written.text,
+            finish_reason=written.finish_reason,
+            model=self.files.name,
+            method=written.method,
+            device=self.device,
+            tokens=written.tokens,
+            seconds=time.perf_counter() - started,
+            objects=written.objects,
+            dropped=written.dropped,
         )
 
     def _load(self) -> "Model":

@@ -1,14 +1,14 @@
 """What to ask for: the settings of one caption and of one device, checked when they are made."""
 
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal, TypedDict, get_args
 
 from flb_edge.errors import UsageError
 
 Length = Literal["short", "medium", "long"]
 Detail = Literal["low", "medium", "high"]
-Method = Literal["plain", "cutoff", "flb", "vcd", "icd", "m3id"]
+Method = Literal["grounded", "plain", "cutoff", "flb", "vcd", "icd", "m3id"]
 Schedule = Literal["increasing", "decreasing", "constant"]
 Device = Literal["auto", "cpu", "gpu"]
 
@@ -45,15 +45,38 @@ def check_boost(gamma: float, lam: float, beta: float, schedule: Schedule) -> No
 
 
 @dataclass(frozen=True)
-class CaptionOptions:
-    prompt: str | None = None
-    length: Length | None = None  # medium for a caption; an own prompt's answer may run to long
-    max_tokens: int | None = None  # a cap; by default, enough for the length
-    method: Method = "flb"
+class Profile:
+    """The grounded method's settings for one model. The boost's defaults are the paper's."""
+
     gamma: float = 0.3
     lam: float = 0.05
     beta: float = 0.1
     schedule: Schedule = "increasing"
+    confidence: float = 0.5  # that an object needs in order to be named
+    opening_confidence: float = 0.5  # the same in the first sentence, which is seldom wrong
+    opening: bool = True
+
+    def __post_init__(self) -> None:
+        check_boost(self.gamma, self.lam, self.beta, self.schedule)
+        check_range("confidence", self.confidence, 0, 1)
+        check_range("opening confidence", self.opening_confidence, 0, 1)
+
+
+UNTUNED = Profile()
+
+
+@dataclass(frozen=True)
+class CaptionOptions:
+    prompt: str | None = None
+    length: Length | None = None  # medium for a caption; an own prompt's answer may run to long
+    max_tokens: int | None = None  # a cap; by default, enough for the length
+    method: Method = "grounded"
+    # Unset, these are the paper's values, or for grounded those of the model's profile.
+    gamma: float | None = None
+    lam: float | None = None
+    beta: float | None = None
+    schedule: Schedule | None = None
+    confidence: float | None = None
     temperature: float = 0.0
     seed: int = 0
     detail: Detail = "low"
@@ -74,7 +97,7 @@ class CaptionOptions:
             check_count("max tokens", self.max_tokens, 1, MAX_TOKENS)
         check_choice("method", self.method, get_args(Method))
         check_choice("detail", self.detail, get_args(Detail))
-        check_boost(self.gamma, self.lam, self.beta, self.schedule)
+        self.over(UNTUNED)
         check_range("temperature", self.temperature, 0, 5)
         check_count("seed", self.seed, 0, MAX_SEED)
         check_range("alpha", self.alpha, 0, 10)
@@ -83,6 +106,12 @@ class CaptionOptions:
         check_range("M3ID cap", self.m3id_cap, 0, 10**6)
         if not 0 < len(self.disturbance.strip()) <= MAX_PROMPT_CHARACTERS:
             raise UsageError(f"the disturbance must have 1 to {MAX_PROMPT_CHARACTERS:,} characters")
+
+    def over(self, profile: Profile) -> Profile:
+        """`profile`, with whatever these options set themselves."""
+        own = {name: getattr(self, name) for name in ("gamma", "lam", "beta", "schedule", "confidence")}
+        profile = replace(profile, **{name: value for name, value in own.items() if value is not None})
+        return replace(profile, opening_confidence=min(profile.opening_confidence, profile.confidence))
 
 
 class CaptionKeywords(TypedDict, total=False):
@@ -96,6 +125,7 @@ class CaptionKeywords(TypedDict, total=False):
     lam: float
     beta: float
     schedule: Schedule
+    confidence: float
     temperature: float
     seed: int
     detail: Detail

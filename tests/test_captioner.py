@@ -40,7 +40,7 @@ def test_an_own_prompt_is_answered(smolvlm):
     assert smolvlm.caption(CAT, prompt="Is there a cat? Answer yes or no.").text.lower().startswith("yes")
 
 
-@pytest.mark.parametrize("method", ["plain", "cutoff", "flb", "vcd", "icd", "m3id"])
+@pytest.mark.parametrize("method", ["grounded", "plain", "cutoff", "flb", "vcd", "icd", "m3id"])
 def test_every_method_sees_the_cat(smolvlm, method):
     caption = smolvlm.caption(CAT, method=method, length="short", temperature=0.3)
     assert "cat" in caption.text.lower() and caption.method == method
@@ -59,13 +59,13 @@ def test_a_b_c_a_in_one_process_equal_fresh_processes(smolvlm_files):
     assert len({a, b, c}) == 3
 
 
-def test_seeds_and_methods_change_the_text(tiny):
+def test_seeds_and_methods_change_the_text(smolvlm):
     settings = [
         {"method": "plain"},
-        {"method": "flb", "gamma": 2},
+        {"method": "flb", "gamma": 5},
         *({"temperature": 1, "seed": s} for s in (0, 1)),
     ]
-    texts = [tiny.caption(CAT, prompt="?", max_tokens=14, **each).text for each in settings * 2]
+    texts = [smolvlm.caption(CAT, max_tokens=24, **each).text for each in settings * 2]
     assert texts[:4] == texts[4:] and len(set(texts)) == 4
 
 
@@ -126,7 +126,8 @@ def test_a_projector_of_another_model_is_refused(tiny_model, tmp_path):
 
 def test_importing_and_help_load_no_native_library():
     code = (
-        "import sys, flb_edge, flb_edge.commands.main as m; m.main(['caption', '--help'], standalone_mode=False)\n"
+        "import sys, flb_edge, flb_edge.commands.main as m\n"
+        "m.main(['caption', '--help'], standalone_mode=False)\n"
         "assert not {'llama_cpp', 'numpy', 'PIL', 'torch'} & set(sys.modules)"
     )
     assert subprocess.run([sys.executable, "-c", code], capture_output=True).returncode == 0

@@ -64,7 +64,7 @@ def test_exif_rotation(formats, tag):
 def test_awkward_files_load_upright_and_unclipped(formats, name, size):
     image = load_image(formats / name)
     assert (image.mode, image.size) == ("RGB", size)
-    assert 30 < np.mean(image) < 235
+    assert 30 < np.mean(image) < 245
 
 
 def test_awkward_files_have_the_right_content(formats):

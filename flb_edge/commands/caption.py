@@ -23,7 +23,7 @@ from flb_edge.options import CaptionOptions, DeviceOptions, Length, Method
 )
 @click.option("--prompt", help="Ask this instead of asking for a caption.")
 @click.option("--max-tokens", type=int, help="Stop at the last whole sentence within this many tokens.")
-@click.option("--method", type=shared.choice(Method), help="How to decode.  [default: flb]")
+@click.option("--method", type=shared.choice(Method), help="How to decode.  [default: grounded]")
 @click.option("--temperature", type=float, help="0 (default) is greedy; 1 is the plain softmax.")
 @click.option("--seed", type=int, help="For temperatures above 0.  [default: 0]")
 @shared.decoding_options

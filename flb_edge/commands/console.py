@@ -6,10 +6,12 @@ import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
 import click
 
+from flb_edge.errors import UsageError
 from flb_edge.store.progress import Progress
 
 
@@ -31,6 +33,14 @@ def print_table(rows: Sequence[Sequence[str]]) -> None:
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     for row in cells:
         click.echo("  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip())
+
+
+def write_page(path: Path, page: str) -> None:
+    """`--html photo.jpg other.jpg` is an easy slip, and must not cost a photo."""
+    if path.exists() and path.suffix.lower() not in (".html", ".htm"):
+        raise UsageError(f"{path} exists and is not an HTML file, so it is left alone")
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(page, encoding="utf-8", errors="replace")
 
 
 class LogToStderr(logging.Handler):

@@ -1,6 +1,7 @@
 """flb-edge eval"""
 
 import random
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -15,8 +16,9 @@ if TYPE_CHECKING:
     from flb_edge.evaluation.benchmark import Item
     from flb_edge.evaluation.experiment import Experiment
     from flb_edge.evaluation.runs import Result
+    from flb_edge.supervisor import Supervisor
 
-_USUAL_ARMS = "plain-greedy,flb-greedy,plain-sampled,flb-sampled"
+_USUAL_ARMS = "plain-greedy,flb-greedy,grounded-greedy,plain-sampled,flb-sampled"
 
 
 @click.command("eval")
@@ -48,8 +50,9 @@ def evaluate(name: str, labels: tuple[Path, ...], out: Path, **given: Any) -> No
     from flb_edge.evaluation.arms import Arm
     from flb_edge.evaluation.experiment import Experiment
     from flb_edge.evaluation.runs import Run
+    from flb_edge.store.profiles import load_profile
 
-    arms = list(dict.fromkeys(map(Arm.named, _listed(given["arms"]) or [""])))
+    arms = list(dict.fromkeys(map(Arm.named, listed(given["arms"]) or [""])))
     if (given["length"] or given["prompt"]) and name not in ("chair", "amber", "quality"):
         raise UsageError(f"{name} asks its own questions, so it takes no --length or --prompt")
     if given["against"] and Arm.named(given["against"]) not in arms:
@@ -60,18 +63,18 @@ def evaluate(name: str, labels: tuple[Path, ...], out: Path, **given: Any) -> No
     options = shared.settings_from(CaptionOptions, given)
     items = chosen_items(benchmark.items, given)
     experiment = Experiment(name, items, arms, _seeds(given["seeds"]), options, out, given["embeddings"])
-    results = carry_out(experiment, given)
+    experiment.check()
+    with shared.open_model(given) as model:
+        results = carry_out(replace(experiment, profile=load_profile(model.files)), model)
     score.show_scores(
         benchmark, results, Run(out).settings(), given | {"html": given["html"] or out / "report.html"}
     )
 
 
-def carry_out(experiment: "Experiment", given: dict[str, Any]) -> list["Result"]:
+def carry_out(experiment: "Experiment", model: "Supervisor") -> list["Result"]:
     from flb_edge.evaluation.runs import Result, Run
 
-    experiment.check()
-    run = Run(experiment.folder)
-    with shared.open_model(given) as model, run.continued(experiment.settings(model.files)):
+    with Run(experiment.folder).continued(experiment.settings(model.files)):
         if left := sum(len(trials) for _, trials in experiment.remaining()):
             with progress_bar("answering", left) as tick:
                 for event in model.run(experiment.generate):
@@ -81,7 +84,7 @@ def carry_out(experiment: "Experiment", given: dict[str, Any]) -> list["Result"]
 
 
 def chosen_items(items: list["Item"], given: dict[str, Any]) -> list["Item"]:
-    skipped = set(_listed(given["skip"]))
+    skipped = set(listed(given["skip"]))
     if unknown := skipped - {item.id for item in items}:
         raise UsageError(f"--skip names {min(unknown)}, which is not among the photos")
     items = [item for item in items if item.id not in skipped]
@@ -92,13 +95,13 @@ def chosen_items(items: list["Item"], given: dict[str, Any]) -> list["Item"]:
     return items[: given["limit"]]
 
 
-def _listed(text: str) -> list[str]:
+def listed(text: str) -> list[str]:
     return text.replace(",", " ").split()
 
 
 def _seeds(text: str) -> list[int]:
     try:
-        seeds = sorted({int(seed) for seed in _listed(text) or [""]})
+        seeds = sorted({int(seed) for seed in listed(text) or [""]})
     except ValueError as error:
         raise UsageError(f"--seeds must be whole numbers with commas between, not {text!r}") from error
     for seed in seeds:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from flb_edge.commands import shared
-from flb_edge.commands.console import print_json, print_table, printable, progress_bar
+from flb_edge.commands.console import print_json, print_table, printable, progress_bar, write_page
 from flb_edge.errors import InputError, UsageError
 from flb_edge.evaluation.registry import BENCHMARKS, open_benchmark
 
@@ -88,6 +88,8 @@ def show_scores(
     from flb_edge.evaluation.arms import BASELINE, Arm
 
     arms = table.by_arm(results)
+    if stepped_down := sum(result.stepped_down for result in results):
+        benchmark.notes += (f"grounded stepped down to flb in {stepped_down} answers",)
     baseline = Arm.named(given["against"]).name if given["against"] else BASELINE
     if given["against"] and baseline not in arms:
         raise UsageError(f"there is no arm {baseline} to compare against")
@@ -102,6 +104,4 @@ def show_scores(
     if given["html"]:
         from flb_edge.evaluation.report import render_report
 
-        given["html"].write_text(
-            render_report(benchmark, rows, results, settings), encoding="utf-8", errors="replace"
-        )
+        write_page(given["html"], render_report(benchmark, rows, results, settings))

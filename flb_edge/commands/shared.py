@@ -48,10 +48,11 @@ model_options = all_of(
 )
 
 decoding_options = all_of(
-    click.option("--gamma", type=float, help="The first logit's largest weight.  [default: 0.3]"),
-    click.option("--lambda", "lam", type=float, help="How fast that weight changes.  [default: 0.05]"),
-    click.option("--beta", type=float, help="The plausibility cut-off.  [default: 0.1]"),
-    click.option("--schedule", type=choice(Schedule), help="How the weight changes.  [default: increasing]"),
+    click.option("--gamma", type=float, help="The first logit's largest weight.  [paper: 0.3]"),
+    click.option("--lambda", "lam", type=float, help="How fast that weight changes.  [paper: 0.05]"),
+    click.option("--beta", type=float, help="The plausibility cut-off.  [paper: 0.1]"),
+    click.option("--schedule", type=choice(Schedule), help="How the weight changes.  [paper: increasing]"),
+    click.option("--confidence", type=float, help="What grounded needs to name an object, 0 to 1."),
     click.option("--detail", type=choice(Detail), help="One tile (default), up to 5, or up to 17."),
     click.option("--alpha", type=float, help="The strength of vcd and icd.  [default: 1]"),
     click.option("--noise-step", type=int, help="vcd's noise, 0 to 999.  [default: 500]"),

@@ -1,26 +1,62 @@
 """The decoding methods, each written once for single captions and batches."""
 
+import re
 from collections.abc import Callable, Sequence
 from contextlib import closing
+from dataclasses import replace
 
+from flb_edge.decoding.anchor import AnchorRule, read_anchor
 from flb_edge.decoding.boost import FirstLogitBoost, cut_off
 from flb_edge.decoding.contrast import contrast, m3id
 from flb_edge.decoding.draft import Draft
+from flb_edge.decoding.grounded import Composer
 from flb_edge.decoding.lengths import PLANS, LengthPlan
 from flb_edge.decoding.steps import History, Logits, Program, Rule, Sampling, Scene, View
+from flb_edge.decoding.witness import Witness
 from flb_edge.decoding.writing import Written, write_answer, write_caption
-from flb_edge.options import CaptionOptions
+from flb_edge.options import UNTUNED, CaptionOptions, Profile
+
+# Nothing here asks a question or a format, so a sentence can go without spoiling the answer.
+_ASKS_ONLY_FOR_A_DESCRIPTION = re.compile(
+    r"(please,? )?(describe|caption|write a (caption for|description of)) "
+    r"(this|the) (image|photo|picture|scene)( in detail)?(,? please)?\.?",
+    re.IGNORECASE,
+)
 
 
 def plan_for(options: CaptionOptions) -> LengthPlan:
     return PLANS[options.length or ("long" if options.prompt else "medium")]
 
 
-def describe(scene: Scene, options: CaptionOptions) -> Program[Written]:
+def describe(
+    scene: Scene, options: CaptionOptions, profile: Profile = UNTUNED, history: History = ()
+) -> Program[Written]:
     """Caption the scene, or answer the options' own prompt about it."""
-    with closing(start_draft(scene, options, rule_for(options))) as draft:
+    if options.method != "grounded":
+        return (yield from _write_unchecked(scene, options, rule_for(options), history))
+    if written := (yield from _ground(scene, options, options.over(profile), history)):
+        return written
+    return (yield from describe(scene, replace(options, method="flb"), history=history))
+
+
+def _ground(
+    scene: Scene, options: CaptionOptions, profile: Profile, history: History
+) -> Program[Written | None]:
+    """None, with nothing said, where the method cannot apply."""
+    if history or (options.prompt and not _ASKS_ONLY_FOR_A_DESCRIPTION.fullmatch(options.prompt.strip())):
+        rule = AnchorRule((yield from read_anchor(scene)), profile)
+        return (yield from _write_unchecked(scene, options, rule, history))
+    with closing(Witness(scene)) as witness:
+        if not scene.rewinds or not (yield from witness.is_reliable()):
+            return None
+        rule = AnchorRule((yield from read_anchor(scene)), profile)
+        return (yield from Composer(scene, witness, rule, options, profile).compose(plan_for(options)))
+
+
+def _write_unchecked(scene: Scene, options: CaptionOptions, rule: Rule, history: History) -> Program[Written]:
+    with closing(start_draft(scene, options, rule, history)) as draft:
         write = write_answer if options.prompt else write_caption
-        return (yield from write(draft, plan_for(options)))
+        return replace((yield from write(draft, plan_for(options))), method=options.method)
 
 
 def start_draft(scene: Scene, options: CaptionOptions, rule: Rule, history: History = ()) -> Draft:
@@ -43,15 +79,17 @@ def views_for(options: CaptionOptions) -> list[View]:
 
 
 def rule_for(options: CaptionOptions) -> Rule:
+    """The rule of one of the paper's methods. No profile changes these."""
+    beta = options.over(UNTUNED).beta
     match options.method:
         case "plain":
             return lambda tokens, logits: logits[0]
         case "cutoff":
-            return lambda tokens, logits: cut_off(logits[0], logits[0], options.beta)
+            return lambda tokens, logits: cut_off(logits[0], logits[0], beta)
         case "vcd" | "icd":
-            return lambda tokens, logits: contrast(logits[0], logits[1], options.alpha, options.beta)
+            return lambda tokens, logits: contrast(logits[0], logits[1], options.alpha, beta)
         case "m3id":
-            limits = options.m3id_gate, options.m3id_cap, options.beta
+            limits = options.m3id_gate, options.m3id_cap, beta
             return lambda tokens, logits: m3id(logits[0], logits[1], len(tokens), *limits)
     return BoostRule(options)
 
@@ -62,7 +100,8 @@ class BoostRule:
     def __init__(
         self, options: CaptionOptions, keep: Callable[[Logits], Logits] = lambda first: first
     ) -> None:
-        self._boost = FirstLogitBoost(options.gamma, options.lam, options.beta, options.schedule)
+        settings = options.over(UNTUNED)
+        self._boost = FirstLogitBoost(settings.gamma, settings.lam, settings.beta, settings.schedule)
         self._keep = keep
         self._first: Logits | None = None
 

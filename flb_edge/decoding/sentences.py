@@ -70,3 +70,18 @@ def words(text: str) -> list[str]:
 def repeats(sentence: str, earlier: list[str], likeness: float = 0.9) -> bool:
     new = words(sentence)
     return any(SequenceMatcher(None, new, words(old)).ratio() >= likeness for old in earlier)
+
+
+def can_end(text: str) -> bool:
+    """Whether a full stop here would leave a sentence that reads as whole."""
+    in_a_list = re.search(r", (?!.*\b(?:and|or)\b)(?:\w+\W?){1,4}$", text)
+    is_open = _inside_quotes(text) or text.count("(") > text.count(")") or _LOOSE_ENDS.sub("", text) != text
+    return len(text.split()) >= 4 and not in_a_list and not is_open and not ends_sentence(text)
+
+
+def split_sentences(prose: str) -> list[str]:
+    found = [""]
+    for word in re.findall(r"\s*\S+", prose):
+        found += [""] * breaks_before(found[-1], word)
+        found[-1] += word
+    return [sentence.strip() for sentence in found]

@@ -25,6 +25,9 @@ class Vocabulary(Hashable, Protocol):
 
     def encode(self, text: str) -> list[int]: ...
 
+    def encode_after(self, text: str) -> list[int]:
+        """The tokens of `text` when it goes on from earlier text."""
+
     def decode(self, tokens: Sequence[int]) -> str: ...
 
 
@@ -62,6 +65,14 @@ class Scene(Protocol):
 
     @property
     def vocabulary(self) -> Vocabulary: ...
+
+    @property
+    def rewinds(self) -> bool:
+        """Whether the model can take tokens back without reading everything again."""
+
+    @property
+    def confidences(self) -> dict[str, float]:
+        """What the model has already said about things in this picture."""
 
     def ask(self, question: str, view: View = AS_IT_IS, history: History = ()) -> Branch:
         """A branch on which the model is about to answer."""

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from flb_edge.caption import FinishReason
+from flb_edge.caption import Dropped, FinishReason, Piece, Sighting
 from flb_edge.decoding import sentences
 from flb_edge.decoding.draft import Draft, Passage
 from flb_edge.decoding.lengths import LengthPlan
@@ -17,6 +17,10 @@ class Written:
     text: str
     finish_reason: FinishReason
     tokens: int
+    method: str = ""
+    objects: tuple[Sighting, ...] = ()
+    dropped: tuple[Dropped, ...] = ()
+    pieces: tuple[Piece, ...] = ()
 
 
 def write_caption(draft: Draft, plan: LengthPlan) -> Program[Written]:

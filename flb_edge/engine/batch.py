@@ -12,7 +12,8 @@ from flb_edge.engine.model import Model
 from flb_edge.engine.scene import Scene
 from flb_edge.errors import InputError
 
-WIDTH = 40  # sequences at once; on a CPU, more add little speed
+WIDTH = 30  # sequences at once; on a CPU, more add little speed
+_SLOTS_PER_SEQUENCE = 8  # at most, with its stems and its side questions
 _CACHE_BYTES = 360 * 2**20
 _QUESTION_TOKENS = 24
 
@@ -33,7 +34,7 @@ def run_tasks(
     model: Model, photos: Iterable[list[Task[Result]]], width: int = WIDTH
 ) -> Generator[tuple[Task[Result], Result | InputError], None, None]:
     """Yields each task's outcome as it ends. A photo's tasks are taken from `photos` as room comes free."""
-    budget = max(Size().cells, min(_CACHE_BYTES // model.bytes_per_cell, 256 * width))
+    budget = max(Size().cells, min(_CACHE_BYTES // model.bytes_per_cell, 320 * width))
     unfinished: Counter[Scene] = Counter()
     running: set[Task[Result]] = set()
 
@@ -48,7 +49,7 @@ def run_tasks(
 
     queue = upcoming()
     usual_size = model.cache.usual_size
-    model.cache.usual_size = Size(cells=budget, sequences=min(MAX_SEQUENCES, 6 * width))
+    model.cache.usual_size = Size(cells=budget, sequences=min(MAX_SEQUENCES, _SLOTS_PER_SEQUENCE * width))
     try:
         with closing(model.loop()) as loop:
             waiting = next(queue, None)

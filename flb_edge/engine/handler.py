@@ -3,8 +3,9 @@
 import os
 import weakref
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
 from llama_cpp import Llama
 from llama_cpp import llama_chat_format as formats
@@ -15,7 +16,7 @@ from flb_edge.engine.messages import read_messages
 from flb_edge.engine.reader import Reader
 from flb_edge.errors import UsageError
 from flb_edge.images import WORKING_SIDE, load_image
-from flb_edge.options import CaptionOptions, Detail, Schedule
+from flb_edge.options import Detail, Schedule, check_boost, check_choice
 from flb_edge.store.gguf_files import read_projector
 
 
@@ -44,7 +45,10 @@ class FLBChatHandler(formats.Llava15ChatHandler):
     ) -> None:
         read_projector(Path(clip_model_path))  # a bad file fails now, and not at the first request
         super().__init__(os.fspath(clip_model_path), verbose)
-        self._options = CaptionOptions(gamma=gamma, lam=lam, beta=beta, schedule=schedule, detail=detail)
+        check_boost(gamma, lam, beta, schedule)
+        check_choice("detail", detail, get_args(Detail))
+        self._new_boost = partial(FirstLogitBoost, gamma, lam, beta, schedule)
+        self._detail = detail
         self._use_gpu = use_gpu
         self._readers: weakref.WeakKeyDictionary[Llama, Reader] = weakref.WeakKeyDictionary()
 
@@ -57,15 +61,13 @@ class FLBChatHandler(formats.Llava15ChatHandler):
         return self._readers[llama]
 
     def __call__(self, *, llama: Llama, messages: list[Any], stream: bool = False, **keywords: Any) -> Any:
-        reader, options = self.reader(llama), self._options
+        reader = self.reader(llama)
         turns = read_messages(
             messages,
-            lambda data: reader.projector.look(load_image(data, max_side=WORKING_SIDE), options.detail),
+            lambda data: reader.projector.look(load_image(data, max_side=WORKING_SIDE), self._detail),
         )
         request = Request.of(keywords, reader.vocabulary.size)
-        boost = FirstLogitBoost(
-            options.gamma, options.lam, options.beta, options.schedule, keep_order=request.has_grammar
-        )
+        boost = self._new_boost(keep_order=request.has_grammar)
         completion = Completion(llama, reader.prompt(turns), request, boost)
         result: Any | Iterator[Any] = completion.stream() if stream else completion.whole()
         if request.tool is not None:

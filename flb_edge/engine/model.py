@@ -1,11 +1,13 @@
 """A model loaded on its device, ready to run decoding programs."""
 
-from contextlib import ExitStack
+from collections.abc import Generator
+from contextlib import ExitStack, closing
 from typing import Any
 
 import llama_cpp
 from PIL import Image
 
+from flb_edge.decoding.steps import Program, Result, Say
 from flb_edge.engine.cache import Cache
 from flb_edge.engine.context import open_llama
 from flb_edge.engine.devices import Placement
@@ -13,6 +15,7 @@ from flb_edge.engine.handler import FLBChatHandler
 from flb_edge.engine.loop import Loop
 from flb_edge.engine.scene import Scene
 from flb_edge.engine.threads import usable_cores
+from flb_edge.errors import FLBError, InputError
 from flb_edge.options import Detail
 from flb_edge.store.gguf_files import ModelFiles
 
@@ -41,6 +44,18 @@ class Model:
 
     def loop(self) -> Loop[Any, Any]:
         return Loop(self.llama, self.cache)
+
+    def run(self, program: Program[Result]) -> Generator[Say | Result, None, None]:
+        """One program by itself: what it says, and then its result."""
+        with closing(self.loop()) as loop:
+            loop.add(None, program)
+            while loop:
+                for _, event in loop.round():
+                    if isinstance(event, InputError):
+                        raise event
+                    yield event
+                    if self.llama.model is None:  # while the stream was paused
+                        raise FLBError("the model is closed")
 
     def close(self) -> None:
         self.llama.close()

@@ -19,6 +19,8 @@ from flb_edge.options import Detail
 class Scene:
     def __init__(self, reader: Reader, cache: Cache, image: Image.Image, detail: Detail) -> None:
         self.vocabulary = reader.vocabulary
+        self.rewinds = cache.rewinds
+        self.confidences: dict[str, float] = {}
         self._reader = reader
         self._cache = cache
         self._look: Callable[..., Picture] = partial(reader.projector.look, image, detail)

@@ -27,6 +27,12 @@ class Vocabulary:
         """Whatever `text` spells, it stays text."""
         return self._tokenize(text, special=False)
 
+    def encode_after(self, text: str) -> list[int]:
+        """SentencePiece puts a space before a text's start, so the text is given another start to lose."""
+        start = self.encode("\n0")
+        tokens = self.encode(f"\n0{text}")
+        return tokens[len(start) :] if tokens[: len(start)] == start else self.encode(text)
+
     def decode(self, tokens: Sequence[int]) -> str:
         return b"".join(map(self._piece, tokens)).decode(errors="replace")
 

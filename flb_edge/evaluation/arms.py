@@ -11,12 +11,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from flb_edge.decoding.contrast import log_softmax
+from flb_edge.decoding.lengths import PAPER_PROMPT
 from flb_edge.decoding.methods import BoostRule, describe, rule_for, start_draft
+from flb_edge.decoding.nouns import lexicon
 from flb_edge.decoding.steps import History, Logits, Program, Rule, Scene, Vocabulary
 from flb_edge.errors import UsageError
-from flb_edge.options import CaptionOptions, Method
+from flb_edge.options import UNTUNED, CaptionOptions, Method, Profile
 
 BASELINE = "plain-greedy"
+_BOOST = ("gamma", "lam", "beta")
 ABLATIONS = ("flb-nouns", "flb-the")
 
 
@@ -25,41 +28,66 @@ class Answer:
     text: str
     tokens: int
     entropy: list[float]  # of the model's own distribution at the start of each word, in nats
+    stepped_down: bool = False
 
 
 @dataclass(frozen=True)
 class Arm:
     rule: str
-    sampled: bool
+    sampled: bool = False
+    changes: tuple[tuple[str, float], ...] = ()  # to the run's settings, as in flb:gamma=0.5
 
     @classmethod
     def named(cls, name: str) -> "Arm":
         rules = [*get_args(Method), *ABLATIONS]
-        match = re.fullmatch(rf"({'|'.join(rules)})(?:-(greedy|sampled))?", name.strip().lower())
+        base, *settings = name.strip().lower().replace("lambda=", "lam=").split(":")
+        match = re.fullmatch(rf"({'|'.join(rules)})(?:-(greedy|sampled))?", base)
         if match is None:
             raise UsageError(
                 f"unknown arm {name!r}: give one of {', '.join(rules)}, then -greedy or -sampled"
             )
-        return cls(match[1], match[2] == "sampled")
+        allowed = (
+            (*_BOOST, "confidence", "opening_confidence", "opening") if match[1] == "grounded" else _BOOST
+        )
+        changes = [re.fullmatch(rf"({'|'.join(allowed)})=(\d*\.?\d+)", setting) for setting in settings]
+        if not all(changes):
+            raise UsageError(
+                f"in the arm {name!r}, each colon must lead to NAME=NUMBER, for {', '.join(allowed)}"
+            )
+        arm = cls(
+            match[1], match[2] == "sampled", tuple(sorted({c[1]: float(c[2]) for c in changes if c}.items()))
+        )
+        arm.profile(UNTUNED)  # refuses a value that is out of range
+        return arm
 
     @property
     def name(self) -> str:
-        return f"{self.rule}-{'sampled' if self.sampled else 'greedy'}"
+        changes = "".join(f":{name}={value:g}" for name, value in self.changes)
+        return f"{self.rule}-{'sampled' if self.sampled else 'greedy'}{changes}"
 
     @property
     def sequences(self) -> int:
         return 2 if self.rule in ("vcd", "icd", "m3id") else 1
 
+    def profile(self, shared: Profile) -> Profile:
+        changes: dict[str, Any] = dict(self.changes)
+        return replace(shared, **changes)
+
     def options(self, shared: CaptionOptions, **changes: Any) -> CaptionOptions:
         method = cast(Method, "flb" if self.rule in ABLATIONS else self.rule)
+        changes |= {name: value for name, value in self.changes if hasattr(shared, name)}
         return replace(shared, method=method, temperature=shared.temperature * self.sampled, **changes)
 
-    def answer(self, scene: Scene, options: CaptionOptions, history: History = ()) -> Program[Answer]:
+    def answer(
+        self, scene: Scene, options: CaptionOptions, profile: Profile, history: History
+    ) -> Program[Answer]:
         """With a length, the finished caption. Without, the model's raw text, as papers score it."""
-        if options.length:
-            written = yield from describe(scene, options)
-            return Answer(written.text, written.tokens, [])
-        rule = self._rule(options, scene.vocabulary)
+        if self.rule == "grounded" and options.prompt == PAPER_PROMPT:  # it has no raw text
+            options = replace(options, prompt=None, length=options.length or "long")
+        if options.length or self.rule == "grounded":
+            written = yield from describe(scene, options, self.profile(profile), history)
+            return Answer(written.text, written.tokens, [], written.method != options.method)
+        rule = self.rule_for(options, scene.vocabulary)
         entropies: list[float] = []
 
         def watched(tokens: Sequence[int], logits: Sequence[Logits]) -> Logits:
@@ -74,7 +102,7 @@ class Arm:
         starts = np.searchsorted(ends, [word.start() for word in re.finditer(r"\S+", text)], side="right")
         return Answer(text.strip(), len(draft.tokens), [round(entropies[token], 1) for token in starts])
 
-    def _rule(self, options: CaptionOptions, vocabulary: Vocabulary) -> Rule:
+    def rule_for(self, options: CaptionOptions, vocabulary: Vocabulary) -> Rule:
         if self.rule not in ABLATIONS:
             return rule_for(options)
         kept = boosted_tokens(vocabulary, self.rule)
@@ -89,11 +117,9 @@ def entropy(logits: Logits) -> float:
 @lru_cache(maxsize=len(ABLATIONS))
 def boosted_tokens(vocabulary: Vocabulary, ablation: str) -> NDArray[np.bool_]:
     """The tokens that keep their first logit: "The", or those that spell a whole noun."""
-    from textblob.en import lexicon
-
     pieces = [vocabulary.decode([token]) for token in range(vocabulary.size)]
     if ablation == "flb-the":
         return np.array([piece.strip() == "The" for piece in pieces])
     return np.array(
-        [p[:1] == " " and p[1:].isalpha() and lexicon.get(p[1:]) in ("NN", "NNS") for p in pieces]
+        [p[:1] == " " and p[1:].isalpha() and lexicon().get(p[1:]) in ("NN", "NNS") for p in pieces]
     )

@@ -17,7 +17,7 @@ from flb_edge.evaluation.benchmark import Item
 from flb_edge.evaluation.embeddings import EmbeddingStore
 from flb_edge.evaluation.runs import Result, Run
 from flb_edge.images import load_photo
-from flb_edge.options import MAX_SEED, CaptionOptions
+from flb_edge.options import MAX_SEED, UNTUNED, CaptionOptions, Profile
 from flb_edge.store.gguf_files import ModelFiles
 from flb_edge.store.shelf import sha256
 
@@ -31,12 +31,15 @@ class Experiment:
     options: CaptionOptions  # its temperature is that of the sampled arms
     folder: Path
     embeddings: Path | None = None
+    profile: Profile = UNTUNED
 
     def settings(self, files: ModelFiles) -> dict[str, Any]:
         """Everything that must stay the same within a run. Arms, seeds and photos may be added."""
-        shared = {
-            name: value for name, value in asdict(self.options).items() if name not in ("method", "seed")
-        }
+        shared, paper = asdict(self.options), asdict(self.options.over(UNTUNED))
+        shared |= {name: paper[name] for name in ("gamma", "lam", "beta", "schedule")}
+        del shared["method"], shared["seed"], shared["confidence"]
+        if any(arm.rule == "grounded" for arm in self.arms):
+            shared["profile"] = asdict(self.options.over(self.profile))
         weights = f"{sha256(files.model)[:16]}+{sha256(files.projector)[:16]}"
         return {"benchmark": self.benchmark, "model": files.name, "weights": weights, **shared}
 
@@ -108,9 +111,10 @@ class Experiment:
             prompt = self.options.prompt or (None if self.options.length else question)
             history = list(zip(item.questions, (a.text for a in answers), strict=False)) * item.is_dialogue
             options = arm.options(self.options, prompt=prompt, seed=own_seed)
-            answers.append((yield from arm.answer(scene, options, history)))
+            answers.append((yield from arm.answer(scene, options, self.profile, history)))
         texts, tokens = [answer.text for answer in answers], sum(answer.tokens for answer in answers)
-        return Result(item.id, arm.name, seed, source, texts, tokens, answers[0].entropy)
+        stepped_down = any(answer.stepped_down for answer in answers)
+        return Result(item.id, arm.name, seed, source, texts, tokens, answers[0].entropy, stepped_down)
 
 
 def _source(item: Item) -> str:

@@ -9,6 +9,7 @@ from typing import Any
 
 from filelock import FileLock, Timeout
 
+from flb_edge.atomic import write_atomically
 from flb_edge.errors import FLBError, UsageError
 
 FORMAT = 1
@@ -26,6 +27,7 @@ class Result:
     answers: list[str]
     tokens: int
     entropy: list[float]  # for each word of the first answer
+    stepped_down: bool = False  # from grounded to flb
 
 
 class Journal:
@@ -79,23 +81,19 @@ class Run:
         self.folder.mkdir(parents=True, exist_ok=True)
         try:
             with FileLock(self.folder / ".lock", timeout=0):
-                if self._journal.read():
-                    self._check(settings)
-                else:
-                    self._begin(settings)
+                self._agree_on(settings)
                 yield
         except Timeout as error:
             raise FLBError(f"another process is writing to {self.folder}") from error
 
-    def _begin(self, settings: Mapping[str, Any]) -> None:
-        path = self.folder / SETTINGS
-        if path.exists() and path.stat().st_size:
-            self.settings()  # somebody else's file of that name must not be replaced
-        path.write_text(json.dumps({"format": FORMAT, **settings}, indent=2) + "\n", encoding="utf-8")
-
-    def _check(self, settings: Mapping[str, Any]) -> None:
-        for name, before in self.settings().items():
-            if settings.get(name) != before:
+    def _agree_on(self, settings: Mapping[str, Any]) -> None:
+        # Read even with no answers yet, so that somebody else's file of that name is not replaced.
+        before = self.settings() if (self.folder / SETTINGS).exists() or self._journal.read() else {}
+        before = before if self._journal.read() else {}
+        for name, value in settings.items():
+            if before.get(name, value) != value:
                 raise UsageError(
-                    f"{self.folder} has {name} {before!r}, not {settings.get(name)!r}; use another --out"
+                    f"{self.folder} has {name} {before[name]!r}, not {value!r}; use another --out"
                 )
+        text = json.dumps({"format": FORMAT, **before, **settings}, indent=2)
+        write_atomically(self.folder / SETTINGS, f"{text}\n".encode())

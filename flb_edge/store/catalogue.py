@@ -1,8 +1,9 @@
 """The models that have a short name: one TOML file each in models/."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
+from typing import Any
 
 import tomli
 
@@ -21,6 +22,7 @@ class CatalogueEntry:
     # The repository's GGUF files. Without them, it holds safetensors to convert.
     model_file: str | None = None
     projector_file: str | None = None
+    profile: dict[str, Any] = field(default_factory=dict)  # the grounded method's tuned settings
 
 
 @cache

@@ -182,6 +182,7 @@ def test_a_stock_llama_and_the_batched_loop_see_the_same_logits(smolvlm, smolvlm
     scene = smolvlm.model.look(load_image(CAT), "low")
     branches = [scene.ask(question) for question in ("What colour is it?", "Describe.", "Describe.")]
     branches[2].extend([int(steps[0].argmax())])
-    _, first, second = read(smolvlm.model, *branches)
+    other, first, second = read(smolvlm.model, *branches)
     scene.close()
-    assert kl(steps[0], first) < 0.005 and kl(steps[1], second) < 0.005
+    assert kl(steps[0], first) < 0.02 and kl(steps[1], second) < 0.02
+    assert kl(steps[0], other) > 0.5

@@ -4,7 +4,7 @@ import os
 import subprocess
 import sys
 import threading
-from contextlib import closing, contextmanager
+from contextlib import contextmanager
 from http.server import ThreadingHTTPServer
 from pathlib import Path
 
@@ -69,12 +69,7 @@ def about(photo, question="Describe."):
 
 
 def run_program(model, program):
-    with closing(model.loop()) as loop:
-        loop.add(None, program)
-        events = []
-        while loop:
-            events += [event for _, event in loop.round()]
-    return events[-1]
+    return list(model.run(program))[-1]
 
 
 def read(model, *branches):

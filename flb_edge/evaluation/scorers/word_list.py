@@ -36,10 +36,11 @@ class WordList:
         self._class_of: dict[str, str] = {}
         lines = [re.split(r"[,;\t]", line) for line in read_text(path or _OWN_LIST).lower().splitlines()]
         terms = [[" ".join(t.strip(' "').split()) for t in line if t.strip(' "')] for line in lines]
+        terms = [line for line in terms if line]
         for line in terms:
             self._class_of |= dict.fromkeys(line, line[0])
-        self._class_of |= {line[0]: line[0] for line in terms if line}
-        self.classes = list(dict.fromkeys(line[0] for line in terms if line))
+        self._class_of |= {line[0]: line[0] for line in terms}
+        self.classes = list(dict.fromkeys(line[0] for line in terms))
         if not self.classes:
             raise InputError(f"{path} holds no words")
 

@@ -1,0 +1,26 @@
+"""One caption by llama-cpp-python's stock handler. Prints how many tokens it wrote.
+
+Beyond its defaults it gets a context large enough for the photo, and as many threads as we use.
+"""
+
+import sys
+from pathlib import Path
+from typing import Any
+
+from llama_cpp import Llama
+from llama_cpp.llama_chat_format import MTMDChatHandler
+
+
+def main(model: str, projector: str, photo: str, prompt: str, tokens: str, threads: str) -> None:
+    handler = MTMDChatHandler(clip_model_path=projector, verbose=False)
+    llama = Llama(model, chat_handler=handler, n_ctx=2048, n_threads=int(threads), verbose=False)
+    parts: Any = [
+        {"type": "image_url", "image_url": {"url": Path(photo).as_uri()}},
+        {"type": "text", "text": prompt},
+    ]
+    answer: Any = llama.create_chat_completion([{"role": "user", "content": parts}], max_tokens=int(tokens))
+    print(answer["usage"]["completion_tokens"])
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

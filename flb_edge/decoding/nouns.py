@@ -1,0 +1,129 @@
+"""Finds the things that an English sentence names, in open vocabulary."""
+
+import re
+from dataclasses import dataclass
+from functools import cache
+from importlib.util import find_spec
+from pathlib import Path
+
+_TOKEN = re.compile(r"""["“][^"”]{0,80}["”]|[^\W_]+(?:-[^\W_]+)*|['’]s\b|\S""")
+_NOUNS = ("NN", "NNS")
+_MODIFIERS = ("JJ", "JJR", "JJS", "VBN", "VBG")
+_VERBS = ("VB", "VBP", "VBZ", "VBD", "MD")
+_DETERMINERS = ("DT", "CD", "PRP$", "POS")
+_SINGULAR = ("a", "an", "one", "another", "each", "this")
+_BE_AND_HAVE = ("is", "are", "be", "has", "have", "appear", "look", "seem")
+_SHAPES = ("round", "square", "rectangular", "oval", "plain", "smooth")  # the lexicon takes some for nouns
+_VAGUE = (
+    *("several", "few", "many", "other", "various", "multiple", "numerous", "same", "different", "main"),
+    *("first", "second", "third", "small", "large", "big", "little"),
+)
+_AFTER_A_NOUN = ("light", "frame", "top", "camera")
+_ABSTRACT = re.compile(r"(?<!har)ness$|ility$|ency$|istic$|ism$|\w{3}ation$")
+
+
+@dataclass(frozen=True)
+class Thing:
+    phrase: str  # the name, after its adjective if it has one
+    name: str  # one noun, or several as in "tennis ball"
+    noun: str  # the last of them, in the singular
+    start: int
+
+    @property
+    def is_commonplace(self) -> bool:
+        return self.noun in _word_list("commonplace")
+
+
+@cache
+def lexicon() -> dict[str, str]:
+    """Each word's usual part of speech. Read directly, since importing TextBlob takes up to a second."""
+    package = find_spec("textblob")
+    assert package and package.origin
+    text = (Path(package.origin).parent / "en/en-lexicon.txt").read_text(encoding="utf-8")
+    return dict(re.findall(r"(?m)^([a-z]\S*) (\S+)", text))
+
+
+@cache
+def _word_list(name: str) -> frozenset[str]:
+    text = Path(__file__).with_name(f"{name}.txt").read_text(encoding="utf-8")
+    return frozenset(re.sub("#.*", "", text).split())
+
+
+def singular(word: str) -> str:
+    candidates = (word.removesuffix("s"), word.removesuffix("es"), re.sub("ies$", "y", word))
+    is_plural = lexicon().get(word) in ("NNS", "VBZ", None)
+    return next((form for form in candidates if is_plural and form != word and form in lexicon()), word)
+
+
+def find_things(sentence: str) -> list[Thing]:
+    tokens = list(_TOKEN.finditer(sentence))
+    words = [token[0].lower() for token in tokens]
+    tags = _tag(words)
+    is_thing = [tag in _NOUNS and _can_be_seen(singular(word)) for word, tag in zip(words, tags, strict=True)]
+    for index in range(1, len(words)):  # "light" alone is no thing, but a street light is
+        is_thing[index] |= singular(words[index]) in _AFTER_A_NOUN and tags[index - 1] == "NN"
+    things = []
+    for last in range(len(words)):
+        if not is_thing[last] or (tags[last] == "NN" and any(is_thing[last + 1 : last + 2])):
+            continue
+        first = last
+        while first and tags[first - 1] == "NN":
+            first -= 1
+        start = first - (first > 0 and tags[first - 1] == "JJ" and words[first - 1] not in _VAGUE)
+        phrase, name = (" ".join(words[index : last + 1]) for index in (start, first))
+        things.append(Thing(phrase, name, singular(words[last]), tokens[first].start()))
+    return things
+
+
+def _can_be_seen(noun: str) -> bool:
+    return noun not in _word_list("not_things") and not _ABSTRACT.search(noun)
+
+
+def _tag(words: list[str]) -> list[str]:
+    """The usual tags, corrected where the neighbours leave little doubt."""
+    tags = [_usual_tag(word) for word in words] + [".", "."]
+    opener = None  # the determiner of the noun phrase in hand
+    for index, word in enumerate(words):
+        tags[index] = tag = "VB" if word in _BE_AND_HAVE else _in_context(words, tags, index, opener)
+        opener = word if tag in _DETERMINERS else opener if tag in (*_NOUNS, *_MODIFIERS, ",") else None
+    return tags[: len(words)]
+
+
+def _in_context(words: list[str], tags: list[str], index: int, opener: str | None) -> str:
+    before, tag, after = tags[index - 1], tags[index], tags[index + 1]
+    previous = words[index - 1] if index else ""
+    if tag in ("NNS", "VBZ") and before == "NN":  # "a man rides", but "the tennis balls are"
+        has_other_verb = after in _VERBS or any(earlier in _VERBS for earlier in tags[:index])
+        is_noun = after in _VERBS if tag == "VBZ" else has_other_verb or opener is None
+        return "NNS" if is_noun and opener not in _SINGULAR else "VBZ"
+    if tag in ("VB", "VBP", "VBZ"):  # "a sink", "a teddy bear", "a toilet, sink, and bath"
+        modified = before in (*_DETERMINERS, "JJ") and previous not in (
+            "that",
+            "this",
+            "each",
+            "one",
+            "all",
+            "both",
+        )
+        listed = before in (",", "CC") and after in (",", ".", "CC") and set(_NOUNS) & set(tags[:index])
+        if modified or listed or (before == "NN" and opener and after not in _DETERMINERS):
+            return "NNS" if tag == "VBZ" else "NN"
+    if tag == "NN" and before in _NOUNS and after in ("DT", "PRP", "PRP$"):  # "men loading a van"
+        return "VBG"
+    if tag == "JJ" and previous in ("a", "an") and words[index] not in _VAGUE:  # "a remote"
+        following = tags[index + 2] if after in (",", "CC") else after
+        return "JJ" if following in (*_NOUNS, *_MODIFIERS, "VB", "RB") else "NN"
+    return tag
+
+
+def _usual_tag(word: str) -> str:
+    if word in ("'s", "’s"):
+        return "POS"
+    if not word[0].isalpha():
+        return "CD" if word[0].isdigit() else "," if word == "," else "."
+    if word in _SHAPES:
+        return "JJ"
+    endings = (("ly", "RB"), ("ed", "VBN"), ("ing", "VBG"), ("ish", "JJ"), ("s", "NNS"), ("", "NN"))
+    guess = "JJ" if re.search(r"\w\w-", word) else next(tag for end, tag in endings if word.endswith(end))
+    tag = lexicon().get(word, guess)
+    return "NN" if tag in ("NNP", "FW") else tag

@@ -1,0 +1,48 @@
+"""The grounded method's settings for a model: the user's tuned ones, or else the catalogue's."""
+
+import json
+from dataclasses import asdict
+from pathlib import Path
+from urllib.parse import quote
+
+from flb_edge.atomic import write_atomically
+from flb_edge.errors import FLBError
+from flb_edge.options import Profile
+from flb_edge.store import shelf
+from flb_edge.store.catalogue import catalogue
+from flb_edge.store.gguf_files import ModelFiles
+
+FORMAT = 1
+
+
+def path_for(files: ModelFiles) -> Path:
+    """The size tells apart two files that were both called model.gguf."""
+    return (
+        shelf.home() / "profiles" / f"{quote(files.name.lower(), safe='')}-{files.model.stat().st_size}.json"
+    )
+
+
+def shipped_profile(files: ModelFiles) -> Profile:
+    entry = catalogue().get(files.name)
+    return Profile(**entry.profile) if entry else Profile()
+
+
+def load_profile(files: ModelFiles) -> Profile:
+    path = path_for(files)
+    if not path.exists():
+        return shipped_profile(files)
+    try:
+        saved = json.loads(path.read_bytes())
+        if saved["format"] > FORMAT:
+            raise ValueError("it was saved by a newer flb-edge")
+        return Profile(**saved["profile"])
+    except (OSError, ValueError, KeyError, TypeError) as error:
+        raise FLBError(f"cannot use the profile {path}: {error}; mend or delete it") from error
+
+
+def save_profile(files: ModelFiles, profile: Profile) -> Path:
+    path = path_for(files)
+    write_atomically(
+        path, json.dumps({"format": FORMAT, "profile": asdict(profile)}, indent=2).encode() + b"\n"
+    )
+    return path

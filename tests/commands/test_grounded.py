@@ -1,0 +1,117 @@
+"""The default method on the real model, with explain and tune."""
+
+import json
+import re
+import shutil
+import subprocess
+import sys
+from contextlib import closing
+
+import pytest
+
+from flb_edge import Captioner, load_image
+from flb_edge.decoding.witness import Witness
+from flb_edge.evaluation import tuning
+from flb_edge.options import Profile
+from flb_edge.store import profiles
+from tests.evaluation.test_chair import lines
+from tests.support.helpers import CAT, COFFEE, assert_one_line, cli, run_program
+
+
+def test_the_model_tells_what_is_there_from_what_is_not(smolvlm):
+    with closing(smolvlm.model.look(load_image(COFFEE), "low")) as scene, closing(Witness(scene)) as witness:
+        cup, spoon, giraffe = run_program(smolvlm.model, witness.sightings(["cup", "spoon", "giraffe"]))
+    assert min(cup.confidence, spoon.confidence) > 0.5 > giraffe.confidence
+
+
+def test_json_gives_objects_and_what_was_dropped(smolvlm):
+    record = json.loads(
+        cli("caption", COFFEE, "--model", "smolvlm-256m", "--length", "long", "--json").stdout
+    )
+    assert record["method"] == "grounded" and record["dropped"][0].keys() == {"text", "reason", "object"}
+    assert len(record["objects"]) > 1
+    for sighting in record["objects"]:
+        assert sighting["name"] in record["caption"].lower() and 0.2 <= sighting["confidence"] <= 1
+
+
+def test_a_model_that_cannot_answer_steps_down_to_flb(tiny):
+    caption = tiny.caption(CAT)
+    assert (caption.method, caption.text) == ("flb", tiny.caption(CAT, method="flb").text)
+
+
+def test_captioning_never_loads_the_scorer(smolvlm_files):
+    code = (
+        "import sys, flb_edge; flb_edge.Captioner('smolvlm-256m').caption(sys.argv[1], length='short')\n"
+        "assert not [m for m in sys.modules if m.startswith(('flb_edge.evaluation', 'torch', 'nltk'))]"
+    )
+    assert subprocess.run([sys.executable, "-c", code, CAT]).returncode == 0
+
+
+def test_explain_shows_both_captions_in_the_terminal_and_on_a_page(smolvlm, tmp_path):
+    photo = shutil.copy(COFFEE, tmp_path / "a&b.png")
+    result = cli("explain", photo, "--model", "smolvlm-256m", "--gamma", 2, "--html", tmp_path / "why.html")
+    assert re.match(r"PLAIN +GROUNDED\n", result.stdout)
+    assert re.search(r"\[\S+\|\S+\]", result.stdout.partition("[chosen")[0]) and re.search(
+        r"\d\.\d\d  \w", result.stdout
+    )
+    page = (tmp_path / "why.html").read_text(encoding="utf-8")
+    assert (
+        "a&amp;b.png" in page
+        and 'src="data:image/jpeg' in page
+        and "<meter" in page
+        and 'class="changed"' in page
+    )
+    assert smolvlm.caption(COFFEE, gamma=2).text.split(".")[0] in page and "://" not in page
+
+
+def test_explain_never_writes_its_page_over_a_photo(tiny_model, tmp_path):
+    photo = shutil.copy(CAT, tmp_path / "cat.png")
+    assert_one_line(cli("explain", photo, "--model", tiny_model, "--html", photo), 2, "left alone")
+    assert photo.read_bytes() == CAT.read_bytes()
+
+
+def test_the_search_finds_the_best_settings_that_keep_recall():
+    def measure(arms):
+        scores = {}
+        for arm in arms:
+            profile = arm.profile(Profile())
+            false = (
+                20
+                if arm.rule == "plain"
+                else 20 - 10 * profile.confidence - 4 * (profile.gamma == 0.5) - profile.beta
+            )
+            recall = 40 if profile.confidence > 0.9 else 50
+            scores[arm.name] = {"chair_s": false, "chair_i": false / 3, "recall": recall, "words": 100}
+        return scores
+
+    grid = {"confidence": [0.5, 0.9, 0.99], "gamma": [0.1, 0.3, 0.5], "lam": [0.05], "beta": [0.1, 0.2]}
+    assert tuning.search(Profile(), grid, measure) == Profile(
+        confidence=0.9, gamma=0.5
+    )  # beta's gain is too small
+
+
+def test_tune_saves_a_profile_that_later_runs_use(smolvlm_files, empty_store, tmp_path, monkeypatch):
+    (tmp_path / "labels.jsonl").write_text(lines([{"file_name": str(CAT), "objects": ["cat"]}]))
+    grid = ("--confidences", 0.7, "--gammas", 0.3, "--lambdas", 0.05, "--betas", 0.1, "--length", "short")
+    command = (
+        "tune",
+        tmp_path / "labels.jsonl",
+        "--out",
+        tmp_path / "search",
+        "--model",
+        smolvlm_files.model,
+        *grid,
+    )
+    monkeypatch.setattr(tuning, "cost", lambda scores, baseline, calls=iter(range(0, -99, -1)): next(calls))  # noqa: B008
+    assert cli(*command, "--dry-run").exit_code == 0 and not empty_store.exists()
+    result = cli(*command)
+    assert "grounded-greedy:confidence=0.7" in result.stdout and "saved" in result.stderr
+    with Captioner(smolvlm_files.model) as captioner:
+        assert captioner.profile == Profile(confidence=0.7)
+        profiles.path_for(captioner.files).write_text("{")
+    assert_one_line(cli("caption", CAT, "--model", smolvlm_files.model), 1, "mend or delete it")
+
+
+@pytest.mark.parametrize("option", [("--gammas", "a"), ("--betas", "2"), ("--confidences", "")])
+def test_a_bad_grid_is_refused_at_once(tmp_path, option):
+    assert cli("tune", tmp_path / "none", "--out", tmp_path, *option).exit_code == 2

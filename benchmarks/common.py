@@ -6,6 +6,7 @@ import platform
 import subprocess
 import sys
 import time
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from importlib.resources import files
 from pathlib import Path
@@ -37,7 +38,20 @@ def time_process(*arguments: object) -> Process:
     return Process(round(time.perf_counter() - started, 2), round(peak / 1e6), stdout)
 
 
-def publish(name: str, figures: dict[str, object]) -> None:
+def photos_in(folder: str, count: int) -> list[Path]:
+    photos = sorted(Path(folder).resolve().glob("*.jpg"))[:count]
+    if len(photos) < count:
+        raise SystemExit(f"{folder} must hold {count} JPEG photos")
+    return photos
+
+
+def seconds_for(work: Callable[[], object]) -> float:
+    started = time.perf_counter()
+    work()
+    return time.perf_counter() - started
+
+
+def publish(name: str, figures: Mapping[str, object]) -> None:
     text = json.dumps({"machine": f"{platform.machine()}, {usable_cores()} cores", **figures}, indent=1)
     (RESULTS / f"{name}.json").write_text(text + "\n", encoding="utf-8")
     print(text)

@@ -4,7 +4,7 @@ import logging
 import os
 import threading
 import time
-from collections.abc import Generator, Iterator
+from collections.abc import Generator, Iterable, Iterator
 from contextlib import closing, contextmanager, nullcontext
 from typing import TYPE_CHECKING
 
@@ -15,8 +15,9 @@ from flb_edge.caption import Caption
 from flb_edge.decoding.methods import describe
 from flb_edge.decoding.steps import Say
 from flb_edge.decoding.writing import Written
-from flb_edge.errors import EngineError, FLBError, UsageError
+from flb_edge.errors import EngineError, FLBError, InputError, UsageError
 from flb_edge.images import WORKING_SIDE, ImageSource, load_image
+from flb_edge.many import Conveyor, Source
 from flb_edge.options import DEFAULT_MODEL, CaptionKeywords, CaptionOptions, Device, DeviceOptions
 from flb_edge.store.gguf_files import ModelFiles
 from flb_edge.store.profiles import load_profile
@@ -100,12 +101,36 @@ class Captioner:
                     said = streaming
                     yield event
             except EngineError as error:
-                if self.device == "cpu" or self._devices.needs_gpu:
-                    raise
-                self._model = self._move_to_cpu(error)
+                self._fall_back(error)
                 if said:  # the CPU might word it differently, and streamed text cannot be taken back
                     raise
                 yield from self._write(picture, options, started)
+
+    def caption_many(
+        self, images: Iterable[Source], **options: Unpack[CaptionKeywords]
+    ) -> Generator[tuple[Source, Caption | InputError], None, None]:
+        """Each image with its caption, or with the error that it caused, in order. Faster than one by one."""
+        if isinstance(images, str | bytes):
+            raise UsageError("caption_many takes a list or other iterable of images")
+        return self.write_many(images, CaptionOptions(**options))
+
+    def write_many(
+        self, images: Iterable[Source], options: CaptionOptions
+    ) -> Generator[tuple[Source, Caption | InputError], None, None]:
+        with self.exclusive(), closing(Conveyor(images, options, self.profile)) as conveyor:
+            while True:
+                try:
+                    with closing(conveyor.run(self.model)) as entries:
+                        for entry in entries:
+                            done = entry.outcome
+                            assert done is not None
+                            yield (
+                                entry.source,
+                                self._finished(done, entry.started) if isinstance(done, Written) else done,
+                            )
+                    return
+                except EngineError as error:
+                    self._fall_back(error)
 
     @contextmanager
     def exclusive(self) -> Iterator[None]:
@@ -164,6 +189,11 @@ class Captioner:
             if placement == devices.CPU or self._devices.needs_gpu:
                 raise
             return self._move_to_cpu(error)
+
+    def _fall_back(self, error: EngineError) -> None:
+        if self.device == "cpu" or self._devices.needs_gpu:
+            raise error
+        self._model = self._move_to_cpu(error)
 
     def _unload(self) -> None:
         if self._model is not None:

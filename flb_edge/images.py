@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import IO
 
 import numpy as np
-from PIL import ExifTags, Image, ImageCms, ImageOps, UnidentifiedImageError
+from PIL import ExifTags, Image, ImageCms, ImageFile, ImageOps, UnidentifiedImageError
 
 from flb_edge.errors import InputError
 
@@ -30,18 +30,11 @@ _pillow_settings = threading.Lock()
 
 def load_image(source: ImageSource, *, max_side: int | None = None) -> Image.Image:
     """Decode `source` to upright 8-bit sRGB on white, shrunk to `max_side` if that is given."""
-    try:
-        with _own_pixel_limit():
-            image = source if isinstance(source, Image.Image) else _open(_read(source))
-            _check_size(image)
-            image.load()
-            return _as_seen(image, max_side)
-    except InputError:
-        raise
-    except MemoryError as error:
-        raise InputError("not enough memory to decode the image") from error
-    except Exception as error:  # decoders raise many types on damaged files
-        raise InputError(f"damaged or unreadable image: {' '.join(str(error).split())}") from error
+    with _as_input_errors(), _own_pixel_limit():
+        image = source if isinstance(source, Image.Image) else _open(_read(source))
+        _check_size(image)
+        image.load()
+        return _as_seen(image, max_side)
 
 
 def load_photo(path: Path, *, max_side: int = WORKING_SIDE) -> Image.Image:
@@ -50,6 +43,30 @@ def load_photo(path: Path, *, max_side: int = WORKING_SIDE) -> Image.Image:
         return load_image(path, max_side=max_side)
     except InputError as error:
         raise InputError(f"{path}: {error}") from error
+
+
+@contextmanager
+def opened(path: str) -> Iterator[ImageFile.ImageFile]:
+    """A photo whose header and metadata can be read. Its pixels are not decoded."""
+    with _as_input_errors(), _own_pixel_limit():
+        try:
+            image = Image.open(path, formats=_FORMATS)
+        except OSError:  # HEIC, or a fault that the full path will name
+            image = _open(_read(path))
+        with image:
+            yield image
+
+
+@contextmanager
+def _as_input_errors() -> Iterator[None]:
+    try:
+        yield
+    except InputError:
+        raise
+    except MemoryError as error:
+        raise InputError("not enough memory to decode the image") from error
+    except Exception as error:  # decoders raise many types on damaged files
+        raise InputError(f"damaged or unreadable image: {' '.join(str(error).split())}") from error
 
 
 @contextmanager
@@ -86,7 +103,7 @@ def _check_bytes(size: int) -> None:
         raise InputError(f"file too large: the limit is {MAX_BYTES // 2**30} GiB")
 
 
-def _open(data: bytes) -> Image.Image:
+def _open(data: bytes) -> ImageFile.ImageFile:
     if not data:
         raise InputError("the file is empty")
     with suppress(UnidentifiedImageError):
@@ -100,7 +117,7 @@ def _open(data: bytes) -> Image.Image:
     raise InputError("not an image, or its format is not supported")
 
 
-def _open_heif(data: bytes) -> Image.Image:
+def _open_heif(data: bytes) -> ImageFile.ImageFile:
     try:
         from pillow_heif import HeifImageFile
     except ImportError as error:

@@ -1,4 +1,4 @@
-"""What to ask for: the settings of one caption and of one device, checked when they are made."""
+"""What to ask for: the settings of a caption, a device and a sidecar, checked when made."""
 
 from collections.abc import Collection
 from dataclasses import dataclass, replace
@@ -10,6 +10,7 @@ Length = Literal["short", "medium", "long"]
 Detail = Literal["low", "medium", "high"]
 Method = Literal["grounded", "plain", "cutoff", "flb", "vcd", "icd", "m3id"]
 Schedule = Literal["increasing", "decreasing", "constant"]
+Sidecar = Literal["txt", "caption", "xmp", "jsonl"]
 Device = Literal["auto", "cpu", "gpu"]
 
 DEFAULT_MODEL = "smolvlm-500m"
@@ -70,6 +71,7 @@ class CaptionOptions:
     prompt: str | None = None
     length: Length | None = None  # medium for a caption; an own prompt's answer may run to long
     max_tokens: int | None = None  # a cap; by default, enough for the length
+    max_chars: int | None = None
     method: Method = "grounded"
     # Unset, these are the paper's values, or for grounded those of the model's profile.
     gamma: float | None = None
@@ -95,6 +97,8 @@ class CaptionOptions:
             check_choice("length", self.length, get_args(Length))
         if self.max_tokens is not None:
             check_count("max tokens", self.max_tokens, 1, MAX_TOKENS)
+        if self.max_chars is not None:
+            check_count("max chars, less any prefix and suffix,", self.max_chars, 20, 10**6)
         check_choice("method", self.method, get_args(Method))
         check_choice("detail", self.detail, get_args(Detail))
         self.over(UNTUNED)
@@ -120,6 +124,7 @@ class CaptionKeywords(TypedDict, total=False):
     prompt: str | None
     length: Length | None
     max_tokens: int | None
+    max_chars: int | None
     method: Method
     gamma: float
     lam: float
@@ -158,3 +163,30 @@ class DeviceOptions:
     @property
     def needs_gpu(self) -> bool:
         return "gpu" in (self.device, self.projector_device)
+
+
+@dataclass(frozen=True)
+class WriteOptions:
+    write: Sidecar | None = None
+    out_dir: str | None = None
+    overwrite: bool = False
+    redo: bool = False
+    alt_text: bool = False
+    prefix: str = ""
+    suffix: str = ""
+
+    def __post_init__(self) -> None:
+        if (self.redo or self.alt_text) and self.write != "xmp":
+            raise UsageError("--redo and --alt-text need --write xmp")
+        if (self.out_dir or self.overwrite) and self.write is None:
+            raise UsageError("--out-dir and --overwrite need --write")
+
+    def around(self, text: str) -> str:
+        suffix = self.suffix.strip()
+        return f"{self.prefix.strip()} {text}{'' if suffix.startswith((',', ';')) else ' '}{suffix}".strip()
+
+    def leaving_room(self, options: CaptionOptions) -> CaptionOptions:
+        """A character limit holds for the caption with its prefix and suffix."""
+        if options.max_chars is None:
+            return options
+        return replace(options, max_chars=options.max_chars - len(self.around("x")) + 1)

@@ -1,44 +1,73 @@
 """flb-edge caption"""
 
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
-from dataclasses import asdict
 from functools import cache, partial
+from pathlib import Path
 from typing import Any
 
 import click
 
 from flb_edge.caption import Caption
 from flb_edge.commands import shared
-from flb_edge.commands.console import print_json, printable, tell
+from flb_edge.commands.console import print_caption, print_failure, printable
 from flb_edge.errors import InputError, UsageError
-from flb_edge.options import CaptionOptions, DeviceOptions, Length, Method
+from flb_edge.options import CaptionOptions, DeviceOptions, Length, Method, Sidecar, WriteOptions
+
+_folder_options = shared.all_of(
+    click.option("--recursive", is_flag=True, help="Also look in the folders below."),
+    click.option("--write", type=shared.choice(Sidecar), help="Store each caption beside its photo."),
+    click.option("--out-dir", metavar="DIR", help="Write there instead, in folders like the source's."),
+    click.option("--overwrite", is_flag=True, help="Replace existing captions, people's too."),
+    click.option("--redo", is_flag=True, help="xmp: replace our own captions that another model made."),
+    click.option("--alt-text", is_flag=True, help="xmp: also fill IPTC's alt-text field."),
+    click.option("--prefix", help="Text to put before each caption."),
+    click.option("--suffix", help="Text to put after each caption."),
+    click.option("--shard", metavar="K/N", help="Do only the Kth of N shares of the photos."),
+    click.option("--dry-run", is_flag=True, help="Only list what would be done."),
+)
 
 
 @click.command()
 @click.argument("paths", nargs=-1, required=True)
 @click.option(
-    "--length", type=shared.choice(Length), help="One sentence, two to four (default), or 130 words."
+    "--length", type=shared.choice(Length), help="One sentence, two to four (default), or a paragraph."
 )
 @click.option("--prompt", help="Ask this instead of asking for a caption.")
 @click.option("--max-tokens", type=int, help="Stop at the last whole sentence within this many tokens.")
+@click.option("--max-chars", type=int, help="The same in characters, as for alt text.")
 @click.option("--method", type=shared.choice(Method), help="How to decode.  [default: grounded]")
 @click.option("--temperature", type=float, help="0 (default) is greedy; 1 is the plain softmax.")
 @click.option("--seed", type=int, help="For temperatures above 0.  [default: 0]")
+@shared.json_option
+@_folder_options
 @shared.decoding_options
 @shared.model_options
-@shared.json_option
-def caption(paths: tuple[str, ...], as_json: bool, **given: Any) -> None:
-    """Caption images. A path of - reads one from stdin."""
+def caption(paths: tuple[str, ...], **given: Any) -> None:
+    """Caption images, or folders of them. A path of - reads one from stdin."""
+    writing = shared.settings_from(WriteOptions, given)
+    options = writing.leaving_room(shared.settings_from(CaptionOptions, given))
+    shared.settings_from(DeviceOptions, given)
+    is_collection = any(given[name] for name in ("write", "shard", "dry_run", "prefix", "suffix"))
+    is_collection = is_collection or any(path != "-" and Path(path).is_dir() for path in paths)
+    if paths.count("-") > (not is_collection):
+        raise UsageError(
+            "stdin holds one image with no name: give - only once, and with no folder or its options"
+        )
+    if is_collection:
+        from flb_edge.commands.folder import caption_collection
+
+        sys.exit(0 if caption_collection(paths, options, writing, given) else 1)
+    sys.exit(0 if _caption_one_by_one(paths, options, given) else 1)
+
+
+def _caption_one_by_one(paths: Sequence[str], options: CaptionOptions, given: dict[str, Any]) -> bool:
+    """Returns whether all went well."""
     from flb_edge.captioner import Captioner
     from flb_edge.images import WORKING_SIDE, load_image
 
-    options = shared.settings_from(CaptionOptions, given)
-    shared.settings_from(DeviceOptions, given)
-    if paths.count("-") > 1:
-        raise UsageError("stdin holds one image, so give - only once")
-    failed = False
+    all_well = True
     with ExitStack() as stack:
         # Opened for the first good image, so that a mistyped name starts no download.
         model = cache(lambda: stack.enter_context(shared.open_model(given)))
@@ -46,29 +75,24 @@ def caption(paths: tuple[str, ...], as_json: bool, **given: Any) -> None:
             try:
                 image = load_image(sys.stdin.buffer if path == "-" else path, max_side=WORKING_SIDE)
                 events = model().run(partial(Captioner.write, image=image, options=options))
-                _print(events, path, as_json, labelled=len(paths) > 1)
+                _print(events, path, given["as_json"], labelled=len(paths) > 1)
             except InputError as error:
-                failed = True
-                tell(f"{path}: {error}")
-                if as_json:
-                    print_json({"file": path, "error": str(error)})
-    sys.exit(int(failed))
+                all_well = False
+                print_failure(path, str(error), given["as_json"])
+    return all_well
 
 
 def _print(events: Iterator[object], path: str, as_json: bool, labelled: bool) -> None:
-    label = f"{printable(path)}: " if labelled else ""
     streams = sys.stdout.isatty() and not as_json
     line_is_open = False
     try:
         for event in events:
             if isinstance(event, Caption):
-                if as_json:
-                    print_json(as_record(path, event))
-                elif not streams:
-                    click.echo(label + event.text)
+                if not streams:
+                    print_caption(path, event, as_json, labelled)
             elif isinstance(event, str):
                 if streams:
-                    click.echo(event if line_is_open else label + event, nl=False)
+                    click.echo(f"{printable(path)}: " * (labelled and not line_is_open) + event, nl=False)
                     line_is_open = True
             elif line_is_open:  # the caption starts again on the CPU
                 click.echo()
@@ -76,8 +100,3 @@ def _print(events: Iterator[object], path: str, as_json: bool, labelled: bool) -
     finally:
         if line_is_open:
             click.echo()
-
-
-def as_record(path: str, caption: Caption) -> dict[str, object]:
-    details = asdict(caption)
-    return {"file": path, "caption": details.pop("text"), **details, "seconds": round(caption.seconds, 3)}

@@ -6,11 +6,13 @@ import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 import click
 
+from flb_edge.caption import Caption
 from flb_edge.errors import UsageError
 from flb_edge.store.progress import Progress
 
@@ -26,6 +28,20 @@ def tell(message: str) -> None:
 
 def print_json(value: object) -> None:
     click.echo(json.dumps(value))
+
+
+def print_caption(path: str, caption: Caption, as_json: bool, labelled: bool) -> None:
+    if as_json:
+        details = asdict(caption) | {"seconds": round(caption.seconds, 3)}
+        print_json({"file": path, "caption": details.pop("text"), **details})
+    else:
+        click.echo(f"{printable(path)}: " * labelled + caption.text)
+
+
+def print_failure(path: str, cause: str, as_json: bool) -> None:
+    tell(f"{path}: {cause}")
+    if as_json:
+        print_json({"file": path, "error": cause})
 
 
 def print_table(rows: Sequence[Sequence[str]]) -> None:

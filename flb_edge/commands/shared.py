@@ -8,13 +8,21 @@ from typing import TYPE_CHECKING, Any, TypeVar, get_args
 import click
 
 from flb_edge.commands.console import download_progress
-from flb_edge.options import DEFAULT_MODEL, CaptionOptions, Detail, Device, DeviceOptions, Schedule
+from flb_edge.options import (
+    DEFAULT_MODEL,
+    CaptionOptions,
+    Detail,
+    Device,
+    DeviceOptions,
+    Schedule,
+    WriteOptions,
+)
 
 if TYPE_CHECKING:
     from flb_edge.supervisor import Supervisor
 
 Command = TypeVar("Command", bound=Callable[..., Any])
-Settings = TypeVar("Settings", CaptionOptions, DeviceOptions)
+Settings = TypeVar("Settings", CaptionOptions, DeviceOptions, WriteOptions)
 
 
 def all_of(*options: Callable[[Any], Any]) -> Callable[[Command], Command]:

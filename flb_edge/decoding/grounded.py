@@ -27,7 +27,7 @@ class Composer:
         self, scene: Scene, witness: Witness, rule: Rule, options: CaptionOptions, profile: Profile
     ) -> None:
         self._scene, self._rule, self._options, self._profile = scene, rule, options, profile
-        self._judge = Judge(witness, keeps_denials=bool(options.prompt))
+        self._judge = Judge(witness, keeps_denials=bool(options.prompt), max_chars=options.max_chars)
         self._sampling = Sampling(options.temperature, options.seed)
         self._pens: list[Pen] = []
         self._said: list[str] = []
@@ -68,7 +68,7 @@ class Composer:
             fault = yield from self._write(pen, cap)
             was_cut = pen.is_full(cap)
             fault = yield from self._settle(pen, fault, self._profile.opening_confidence)
-            if was_cut:
+            if was_cut or (fault and fault.reason == "cut off"):
                 return "length"
             if fault is None or (place := pen.stroke_at(fault.at)) == len(pen.strokes):
                 break
@@ -94,6 +94,8 @@ class Composer:
                 return "length"
             if pen.strokes:
                 fault = yield from self._settle(pen, fault, self._profile.confidence)
+                if fault and fault.reason == "cut off":
+                    return "length"
                 if is_stuck := fault is not None:
                     self._change_the_subject(pen)
             elif pen.ahead is None:

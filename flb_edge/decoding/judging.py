@@ -25,11 +25,12 @@ class Fault:
 class Judge:
     """Remembers the things that have passed, so that each is asked about once."""
 
-    def __init__(self, witness: Witness, keeps_denials: bool) -> None:
+    def __init__(self, witness: Witness, keeps_denials: bool, max_chars: int | None) -> None:
         self.seen: dict[str, Sighting] = {}  # by noun
         self.refused: dict[str, Sighting] = {}  # by name
         self._witness = witness
         self._keeps_denials = keeps_denials
+        self._max_chars = max_chars
 
     def early_fault(self, pen: Pen, earlier: Sequence[str]) -> Fault | None:
         """What shows before the sentence is finished, and saves finishing it."""
@@ -81,6 +82,11 @@ class Judge:
             or (said and not sentences.ends_sentence(prose))
         ):
             return Fault(0, "not a sentence")
+        if (
+            self._max_chars
+            and (excess := len(" ".join([*said, sentences.closed(prose)])) - self._max_chars) > 0
+        ):
+            return Fault(max(0, len(text) - excess - 1), "cut off")
         if not self._keeps_denials and (at := objections.denial_at(text)) is not None:
             return Fault(at, "cannot be checked")
         for start, end in objections.readings(text):

@@ -1,5 +1,6 @@
 """What each `--length` asks the model, and when it has said enough."""
 
+import sys
 from dataclasses import dataclass
 
 from flb_edge.options import Length
@@ -15,6 +16,7 @@ class LengthPlan:
     words: int  # the sentence that reaches this many is the last
     max_tokens: int
     effort: int  # tokens written, kept or not, after which grounded starts no new sentence
+    characters: int = sys.maxsize
 
     def may_stop_after(self, sentences: list[str]) -> bool:
         """Whether the model may end the caption here of its own accord."""

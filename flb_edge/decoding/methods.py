@@ -25,7 +25,8 @@ _ASKS_ONLY_FOR_A_DESCRIPTION = re.compile(
 
 
 def plan_for(options: CaptionOptions) -> LengthPlan:
-    return PLANS[options.length or ("long" if options.prompt else "medium")]
+    plan = PLANS[options.length or ("long" if options.prompt else "medium")]
+    return replace(plan, characters=options.max_chars or plan.characters)
 
 
 def describe(

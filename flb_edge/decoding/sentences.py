@@ -2,6 +2,7 @@
 
 import re
 from difflib import SequenceMatcher
+from itertools import accumulate
 
 _END = re.compile(r"""[.!?…。！？।؟]["'”’)\]*_]*$""")
 _END_WITHOUT_SPACE = ("。", "！", "？")
@@ -12,6 +13,7 @@ _LIST_MARK = r"(?:[-*+•]|\d{1,2}[.)])"
 _LEADING_MARKS = re.compile(rf"^(?:(?:{_LIST_MARK}|>)(?:\s+|$))+")
 _LABEL = re.compile(r"^\*\*[^*]{1,60}(?:\*\*\s*:|:\*\*)\s*")
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ufffd]")
+_CLAUSE_END = re.compile(r"[,;] | (?=(?:with|while|that|which|who|as|in|on|at|near|under|behind|next to)\b)")
 _LOOSE_ENDS = re.compile(
     r"(?:[\s,;:(-]+(?:a|an|the|and|or|but|of|in|on|at|to|by|for|from|with|is|are|has|that|which|its)\b)*"
     r"[\s,;:(-]*$"
@@ -85,3 +87,17 @@ def split_sentences(prose: str) -> list[str]:
         found += [""] * breaks_before(found[-1], word)
         found[-1] += word
     return [sentence.strip() for sentence in found]
+
+
+def within_limit(prose: str, characters: int) -> str:
+    """The whole sentences that fit, or else the first one, ended after a clause or a word."""
+    if len(prose) <= characters:
+        return prose
+    whole = list(accumulate(split_sentences(prose), "{} {}".format))
+    if len(whole[0]) <= characters:
+        return [text for text in whole if len(text) <= characters][-1]
+    for boundary, reads_well in ((_CLAUSE_END, can_end), (re.compile(" "), bool)):
+        starts = [prose[: found.start()] for found in boundary.finditer(prose) if found.start() < characters]
+        if best := next(filter(reads_well, reversed(starts)), None):
+            return closed(best)
+    return prose[: characters - 1] + "."

@@ -38,12 +38,17 @@ def write_caption(draft: Draft, plan: LengthPlan) -> Program[Written]:
             repeats += 1
             finish = "repetition" if repeats > _REPEATS_ALLOWED else finish
             continue
+        if len(" ".join([*said, sentence])) > plan.characters:
+            finish = "length"
+            if said:
+                continue
+            sentence = sentences.within_limit(sentence, plan.characters)
         yield Say(f" {sentence}" if said else sentence)
         said.append(sentence)
         if plan.is_met_by(said):
             finish = "stop"
     if not said:
-        said.append(last_resort(draft, passage))
+        said.append(sentences.within_limit(last_resort(draft, passage), plan.characters))
         yield Say(said[0])
     return Written(" ".join(said), finish, len(draft.tokens))
 
@@ -65,6 +70,11 @@ def write_answer(draft: Draft, plan: LengthPlan) -> Program[Written]:
             continue
         piece = piece if text else piece.lstrip()
         piece = piece.rstrip() if finish else piece
+        if len(text + piece) > plan.characters:
+            finish = "length"
+            if text:
+                continue
+            piece = sentences.within_limit(piece, plan.characters)
         text += piece
         yield Say(piece)
         said += [piece] * is_sentence

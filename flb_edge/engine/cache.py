@@ -86,6 +86,8 @@ class Cache:
 
     def evaluate(self, branches: Sequence[Branch]) -> list[int]:
         """Bring the branches up to date. Returns each one's row among the context's logits."""
+        if self._llama.model is None:  # while a stream was paused
+            raise FLBError("the model is closed")
         try:
             self._make_room(branches)
             for branch in branches:

@@ -15,7 +15,7 @@ from flb_edge.engine.handler import FLBChatHandler
 from flb_edge.engine.loop import Loop
 from flb_edge.engine.scene import Scene
 from flb_edge.engine.threads import usable_cores
-from flb_edge.errors import FLBError, InputError
+from flb_edge.errors import InputError
 from flb_edge.options import Detail
 from flb_edge.store.gguf_files import ModelFiles
 
@@ -54,8 +54,6 @@ class Model:
                     if isinstance(event, InputError):
                         raise event
                     yield event
-                    if self.llama.model is None:  # while the stream was paused
-                        raise FLBError("the model is closed")
 
     def close(self) -> None:
         self.llama.close()

@@ -1,6 +1,6 @@
 """One picture in the model's cache, open to any number of questions."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 
 import numpy as np
@@ -40,6 +40,12 @@ class Scene:
             opening = []
         prompt = self._reader.prompt([*turns, Turn("user", [*opening, question])])
         return self._cache.sprout(self._stems.setdefault(prompt.head, Stem(prompt.head)), prompt)
+
+    def settle_on(self, views: Sequence[View]) -> None:
+        """Let go of the pixels, which many scenes could not afford. No other noise can be asked for."""
+        for view in views:
+            self._picture(view.noise)
+        del self._look
 
     def close(self) -> None:
         while self._stems:

@@ -37,7 +37,7 @@ class Experiment:
         """Everything that must stay the same within a run. Arms, seeds and photos may be added."""
         shared, paper = asdict(self.options), asdict(self.options.over(UNTUNED))
         shared |= {name: paper[name] for name in ("gamma", "lam", "beta", "schedule")}
-        del shared["method"], shared["seed"], shared["confidence"]
+        del shared["method"], shared["seed"], shared["confidence"], shared["max_chars"]
         if any(arm.rule == "grounded" for arm in self.arms):
             shared["profile"] = asdict(self.options.over(self.profile))
         weights = f"{sha256(files.model)[:16]}+{sha256(files.projector)[:16]}"

@@ -1,0 +1,1 @@
+"""Captioning whole folders: finding photos, and keeping their captions beside them."""

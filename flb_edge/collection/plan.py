@@ -1,0 +1,104 @@
+"""Decides which photos need a caption, before any model is loaded."""
+
+import os
+import unicodedata
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from functools import cache
+from pathlib import Path
+
+from flb_edge.collection.sidecars import Sidecars, TextSidecars
+from flb_edge.collection.walk import Photo, find_photos
+from flb_edge.errors import InputError
+from flb_edge.options import WriteOptions
+
+
+@dataclass
+class Plan:
+    photos: list[Photo] = field(default_factory=list)
+    skipped: int = 0
+    failures: list[tuple[str, str]] = field(default_factory=list)  # path and cause
+
+
+def open_sidecars(options: WriteOptions, model: str) -> Sidecars | None:
+    if options.write == "xmp":
+        from flb_edge.collection.xmp import XmpSidecars
+
+        return XmpSidecars(options, model)
+    if options.write == "jsonl":
+        from flb_edge.collection.metadata import MetadataSidecars
+
+        return MetadataSidecars(options, model)
+    return TextSidecars(options, model) if options.write else None
+
+
+def make_plan(
+    paths: Iterable[str], recursive: bool, shard: tuple[int, int], sidecars: Sidecars | None
+) -> Plan:
+    plan, photos = Plan(), []
+    for found in find_photos(paths, recursive):
+        if isinstance(found, Photo):
+            photos.append(found)
+        else:
+            plan.failures.append((found[0], str(found[1])))
+    # Over all shards, since the two photos may fall into different ones.
+    rivals = _rivals(photos, sidecars) if sidecars else {}
+    is_writable = cache(_is_writable)
+    for photo in photos:
+        if shard[1] > 1 and not photo.in_shard(*shard):
+            continue
+        try:
+            if sidecars is None:
+                plan.photos.append(photo)
+            elif photo in rivals:
+                raise InputError(
+                    f"it and {rivals[photo].path} both want {sidecars.target(photo)}; rename one"
+                )
+            elif not sidecars.wants_caption(photo):
+                plan.skipped += 1
+            elif not is_writable(Path(sidecars.target(photo)).absolute().parent):
+                raise InputError("its sidecar's folder is read-only; use --out-dir")
+            else:
+                plan.photos.append(photo)
+        except InputError as error:
+            plan.failures.append((photo.path, str(error)))
+        except OSError as error:
+            plan.failures.append((photo.path, f"cannot read {error.filename}: {error.strerror}"))
+    return plan
+
+
+def _rivals(photos: Sequence[Photo], sidecars: Sidecars) -> dict[Photo, Photo]:
+    """For each photo whose sidecar another wants too, one such other."""
+    claims: defaultdict[str, list[tuple[str, Photo]]] = defaultdict(list)
+    real = cache(os.path.realpath)
+    for photo in photos:
+        folder, name = os.path.split(sidecars.claim(photo))
+        claim = f"{real(folder)}/{name}"
+        claims[unicodedata.normalize("NFC", claim).casefold()].append((claim, photo))
+    return {
+        photo: other
+        for alike in claims.values()
+        for claim, photo in alike
+        for other_claim, other in alike
+        if other is not photo and (claim == other_claim or _ignores_case(Path(claim).parent))
+    }
+
+
+def _nearest_existing(folder: Path) -> Path:
+    return next(place for place in (folder, *folder.parents) if place.exists())
+
+
+def _is_writable(folder: Path) -> bool:
+    return os.access(_nearest_existing(folder), os.W_OK)
+
+
+def _ignores_case(folder: Path) -> bool:
+    """As on macOS, Windows and memory cards."""
+    folder = _nearest_existing(folder)
+    names = (
+        entry for entry in folder.iterdir() if entry.name.isascii() and entry.name.swapcase() != entry.name
+    )
+    sample = next(names, folder)
+    twin = sample.with_name(sample.name.swapcase())
+    return twin != sample and twin.exists() and twin.samefile(sample)

@@ -1,0 +1,68 @@
+"""What the ways of storing a caption have in common, and the simplest of them: a line of text."""
+
+import os
+from abc import ABC, abstractmethod
+from contextlib import suppress
+from pathlib import Path
+
+from flb_edge.atomic import write_atomically
+from flb_edge.caption import Caption
+from flb_edge.collection.walk import Photo
+from flb_edge.options import WriteOptions
+
+
+class Sidecars(ABC):
+    def __init__(self, options: WriteOptions, model: str) -> None:
+        self.options = options
+        self.model = model
+
+    @abstractmethod
+    def target(self, photo: Photo) -> str:
+        """The file that this photo's caption goes to."""
+
+    @abstractmethod
+    def wants_caption(self, photo: Photo) -> bool: ...
+
+    @abstractmethod
+    def write(self, photo: Photo, caption: Caption) -> bool:
+        """False if somebody gave the photo a caption while ours was being made."""
+
+    def claim(self, photo: Photo) -> str:
+        """Two photos with one claim would overwrite each other's caption."""
+        return self.target(photo)
+
+    def line(self, caption: Caption) -> str:
+        return " ".join(self.options.around(caption.text).split())
+
+    def output(self, photo: Photo) -> str:
+        """Where the photo would be if it lay beside its sidecar."""
+        return os.path.join(self.options.out_dir or photo.root, photo.name)  # noqa: PTH118
+
+
+class TextSidecars(Sidecars):
+    def target(self, photo: Photo) -> str:
+        return self._beside(self.output(photo))
+
+    def wants_caption(self, photo: Photo) -> bool:
+        return self.options.overwrite or not any(
+            map(_holds_text, {self.target(photo), self._beside(photo.path)})
+        )
+
+    def write(self, photo: Photo, caption: Caption) -> bool:
+        if wanted := self.wants_caption(photo):
+            write_atomically(Path(self.target(photo)), f"{self.line(caption)}\n".encode(errors="replace"))
+        return wanted
+
+    def _beside(self, photo: str) -> str:
+        return f"{os.path.splitext(photo)[0]}.{self.options.write}"  # noqa: PTH122
+
+
+def read_if_there(path: str) -> bytes | None:
+    with suppress(FileNotFoundError), open(path, "rb") as file:  # noqa: PTH123
+        return file.read()
+    return None
+
+
+def _holds_text(path: str) -> bool:
+    """Editors leave a byte-order mark or a line break in a file that has been emptied."""
+    return bool((read_if_there(path) or b"").strip(b" \t\r\n\0\xef\xbb\xbf\xff\xfe"))

@@ -4,22 +4,40 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from flb_edge.caption import Caption
+    from flb_edge.caption import Caption, Reply
     from flb_edge.captioner import Captioner
+    from flb_edge.conversation import Conversation
     from flb_edge.decoding.boost import FirstLogitBoost
     from flb_edge.engine.handler import FLBChatHandler
-    from flb_edge.errors import FLBError
+    from flb_edge.errors import Cancelled, FLBError, InputError, UsageError
     from flb_edge.images import load_image
 
-__all__ = ["Caption", "Captioner", "FLBChatHandler", "FLBError", "FirstLogitBoost", "load_image"]
+__all__ = [
+    "Cancelled",
+    "Caption",
+    "Captioner",
+    "Conversation",
+    "FLBChatHandler",
+    "FLBError",
+    "FirstLogitBoost",
+    "InputError",
+    "Reply",
+    "UsageError",
+    "load_image",
+]
 
 # Imported on first use, so that `import flb_edge` and `--help` load no native library.
 _HOMES = {
+    "Cancelled": "errors",
     "Caption": "caption",
     "Captioner": "captioner",
+    "Conversation": "conversation",
     "FLBChatHandler": "engine.handler",
     "FLBError": "errors",
     "FirstLogitBoost": "decoding.boost",
+    "InputError": "errors",
+    "Reply": "caption",
+    "UsageError": "errors",
     "load_image": "images",
 }
 

@@ -1,6 +1,6 @@
 """The result of captioning one image."""
 
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from typing import Literal
 
 FinishReason = Literal["stop", "length", "repetition"]
@@ -47,5 +47,14 @@ class Caption:
     objects: tuple[Sighting, ...] = ()  # those that the text names, if it was checked
     dropped: tuple[Dropped, ...] = ()
 
+    def as_json(self) -> dict[str, object]:
+        details = asdict(self) | {"seconds": round(self.seconds, 3)}
+        return {"caption": details.pop("text"), **details}
+
     def __str__(self) -> str:
         return self.text
+
+
+@dataclass(frozen=True)
+class Reply(Caption):
+    prompt_tokens: int = 0  # the whole conversation before it, with its images

@@ -4,21 +4,33 @@ import logging
 import os
 import threading
 import time
-from collections.abc import Generator, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager, nullcontext
+from functools import partial
 from typing import TYPE_CHECKING
 
 from PIL import Image
 from typing_extensions import Self, Unpack
 
-from flb_edge.caption import Caption
+from flb_edge.caption import Caption, Reply
+from flb_edge.conversation import Conversation
 from flb_edge.decoding.methods import describe
 from flb_edge.decoding.steps import Say
 from flb_edge.decoding.writing import Written
-from flb_edge.errors import EngineError, FLBError, InputError, UsageError
+from flb_edge.errors import Cancelled, EngineError, FLBError, InputError, UsageError
 from flb_edge.images import WORKING_SIDE, ImageSource, load_image
 from flb_edge.many import Conveyor, Source
-from flb_edge.options import DEFAULT_MODEL, CaptionKeywords, CaptionOptions, Device, DeviceOptions
+from flb_edge.messages import Message
+from flb_edge.options import (
+    DEFAULT_MODEL,
+    PROSE,
+    CaptionKeywords,
+    CaptionOptions,
+    Device,
+    DeviceOptions,
+    Form,
+)
+from flb_edge.replying import reply
 from flb_edge.store.gguf_files import ModelFiles
 from flb_edge.store.profiles import load_profile
 from flb_edge.store.progress import Progress, no_progress
@@ -28,10 +40,13 @@ if TYPE_CHECKING:
     from flb_edge.engine.model import Model
 
 _log = logging.getLogger("flb_edge")
+_log.addHandler(logging.NullHandler())  # or Python would print warnings for an app that has set up no log
 
 
 class Captioner:
     """A loaded model that captions images. Close it, or use it in a `with` block, to free its memory.
+
+    Threads may share one. They take turns.
 
     Args:
         model: A catalogue name, OWNER/REPOSITORY[:QUANTIZATION], a GGUF file or an exported folder.
@@ -61,6 +76,8 @@ class Captioner:
             model = resolve_model(model, mmproj, download=download, progress=progress)
         self.files = model
         self.profile = load_profile(model)
+        self.is_abandoned: Callable[[], bool] = lambda: False  # how a supervisor cancels
+        self._cancellations = 0
         self._turn = threading.Lock()
         self._thread_in_charge: int | None = None
         self._model: Model | None = None
@@ -95,16 +112,20 @@ class Captioner:
         with self.exclusive():
             started = time.perf_counter()
             picture = load_image(image, max_side=WORKING_SIDE)
-            said = False
-            try:
-                for event in self._write(picture, options, started):
-                    said = streaming
-                    yield event
-            except EngineError as error:
-                self._fall_back(error)
-                if said:  # the CPU might word it differently, and streamed text cannot be taken back
-                    raise
-                yield from self._write(picture, options, started)
+            yield from self._retried(partial(self._write, picture, options, started), streaming)
+
+    def chat(self, *images: ImageSource, system: str | None = None) -> Conversation:
+        """Start a conversation. The images go with its first question."""
+        return Conversation(self.reply, images, system)
+
+    def reply(
+        self, messages: Sequence[Message], options: CaptionOptions, streaming: bool = True, form: Form = PROSE
+    ) -> Generator[str | Caption, None, None]:
+        """The pieces of the next reply to `messages`, and then the whole, as a Reply."""
+        with self.exclusive():
+            yield from self._retried(
+                partial(self._reply, messages, options, form, time.perf_counter()), streaming
+            )
 
     def caption_many(
         self, images: Iterable[Source], **options: Unpack[CaptionKeywords]
@@ -137,12 +158,26 @@ class Captioner:
         """One piece of work at a time. Other threads wait; the thread in charge would wait for ever."""
         if self._thread_in_charge == threading.get_ident():
             raise UsageError("finish or close the previous stream before asking for another caption")
+        cancellations = self._cancellations
+
+        def checkpoint() -> None:
+            if self._cancellations != cancellations or self.is_abandoned():
+                raise Cancelled("cancelled")
+
         with self._turn:
             self._thread_in_charge = threading.get_ident()
             try:
+                checkpoint()
+                self.model.cache.checkpoint = checkpoint
                 yield
             finally:
                 self._thread_in_charge = None
+                if self._model is not None:
+                    self._model.cache.checkpoint = lambda: None
+
+    def cancel(self) -> None:
+        """From any thread: every call that is running or waiting raises Cancelled. Later ones work."""
+        self._cancellations += 1
 
     def close(self) -> None:
         with nullcontext() if self._thread_in_charge == threading.get_ident() else self._turn:
@@ -153,6 +188,32 @@ class Captioner:
 
     def __exit__(self, *exception: object) -> None:
         self.close()
+
+    def _retried(
+        self, work: Callable[[], Iterator[str | Caption]], streaming: bool
+    ) -> Iterator[str | Caption]:
+        said = False
+        try:
+            for event in work():
+                said = streaming
+                yield event
+        except EngineError as error:
+            self._fall_back(error)
+            if said:  # the CPU might word it differently, and streamed text cannot be taken back
+                raise
+            yield from work()
+
+    def _reply(
+        self, messages: Sequence[Message], options: CaptionOptions, form: Form, started: float
+    ) -> Iterator[str | Caption]:
+        with closing(reply(self.model, messages, options, form, self.profile)) as events:
+            for event in events:
+                if isinstance(event, int):
+                    prompt_tokens = event
+                elif isinstance(event, Say):
+                    yield event.text
+                else:
+                    yield Reply(**vars(self._finished(event, started)), prompt_tokens=prompt_tokens)
 
     def _write(self, image: Image.Image, options: CaptionOptions, started: float) -> Iterator[str | Caption]:
         with (
@@ -193,7 +254,9 @@ class Captioner:
     def _fall_back(self, error: EngineError) -> None:
         if self.device == "cpu" or self._devices.needs_gpu:
             raise error
+        checkpoint = self.model.cache.checkpoint
         self._model = self._move_to_cpu(error)
+        self._model.cache.checkpoint = checkpoint
 
     def _unload(self) -> None:
         if self._model is not None:

@@ -15,3 +15,7 @@ class InputError(FLBError):
 
 class EngineError(FLBError):
     """llama.cpp failed. On a GPU, the CPU is worth a try."""
+
+
+class Cancelled(FLBError):
+    """`Captioner.cancel` stopped the work."""

@@ -57,6 +57,13 @@ def opened(path: str) -> Iterator[ImageFile.ImageFile]:
             yield image
 
 
+def count_pixels(data: bytes) -> int:
+    """From the header alone."""
+    with _as_input_errors(), _own_pixel_limit(), _open(data) as image:
+        _check_size(image)
+        return image.width * image.height
+
+
 @contextmanager
 def _as_input_errors() -> Iterator[None]:
     try:

@@ -1,13 +1,16 @@
-"""OpenAI-style chat messages -> turns. Images come inline; no URL or path is ever opened."""
+"""The messages of a conversation, and how OpenAI-style ones are read. No URL or path is ever opened."""
 
 import base64
-from collections.abc import Callable, Iterable, Mapping
-from typing import Any
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Literal
 
-from flb_edge.engine.projector import Picture
-from flb_edge.engine.templates import Role, Turn
+from PIL import Image
+
 from flb_edge.errors import InputError
 
+Role = Literal["system", "user", "assistant"]
+Part = str | bytes | Image.Image  # text, an image file's contents, or a picture
 _ROLES: dict[str, Role] = {
     "system": "system",
     "developer": "system",
@@ -16,38 +19,68 @@ _ROLES: dict[str, Role] = {
 }
 
 
-def read_messages(messages: Iterable[Mapping[str, Any]], look: Callable[[bytes], Picture]) -> list[Turn]:
-    turns = []
-    for message in messages:
-        if (role := _ROLES.get(str(message.get("role")))) is None:
-            raise InputError(
-                f"a message's role must be one of {', '.join(_ROLES)}, not {message.get('role')!r}"
-            )
-        content = message.get("content") or []
-        parts = [content] if isinstance(content, str) else [_read_part(part, look) for part in content]
-        if role != "user" and any(isinstance(part, Picture) for part in parts):
-            raise InputError("only a user's message can hold an image")
-        if parts or role != "system":
-            turns.append(Turn(role, parts))
-    if not any(turn.role == "user" for turn in turns):
+@dataclass(frozen=True)
+class Message:
+    role: Role
+    parts: Sequence[Part]
+
+    @property
+    def text(self) -> str:
+        return "\n".join(part for part in self.parts if isinstance(part, str))
+
+    @property
+    def images(self) -> list[bytes | Image.Image]:
+        return [part for part in self.parts if not isinstance(part, str)]
+
+
+def read_messages(given: object) -> list[Message]:
+    if not isinstance(given, list | tuple) or not all(isinstance(entry, Mapping) for entry in given):
+        raise InputError("the messages must be a list of objects")
+    messages = [message for message in map(_read_message, given) if message.parts or message.role != "system"]
+    if not any(message.role == "user" for message in messages):
         raise InputError("there is no user message")
-    return turns
+    return messages
 
 
-def _read_part(part: object, look: Callable[[bytes], Picture]) -> str | Picture:
+def _read_message(entry: Mapping[str, object]) -> Message:
+    if (role := _ROLES.get(str(entry.get("role")))) is None:
+        raise InputError(
+            f"a message's role must be one of {', '.join(_ROLES)}, not {entry.get('role')!r:.40}"
+        )
+    content, images = entry.get("content") or [], entry.get("images") or []  # the second is Ollama's
+    if not isinstance(content, str | list | tuple) or not isinstance(images, list):
+        raise InputError("a message's content must be a text or a list of parts, and its images a list")
+    parts = [content] if isinstance(content, str) else map(_read_part, content)
+    message = Message(role, [*map(_read_bare_image, images), *parts])
+    if role != "user" and message.images:
+        raise InputError("only a user's message can hold an image")
+    return message
+
+
+def _read_part(part: object) -> str | bytes:
     match part:
-        case {"type": "text", "text": str(text)}:
+        case {"type": "text" | "input_text" | "output_text", "text": str(text)}:
             return text
-        case {"type": "image_url", "image_url": str(url) | {"url": str(url)}}:
-            return look(read_data_url(url))
+        case {"type": "image_url" | "input_image", "image_url": str(url) | {"url": str(url)}}:
+            return read_data_url(url)
     raise InputError("each part of a message must be a text or an image_url")
+
+
+def _read_bare_image(image: object) -> bytes:
+    if not isinstance(image, str):
+        raise InputError("each image must be base64 text")
+    return read_data_url(image) if ":" in image[:16] else _read_base64(image)
 
 
 def read_data_url(url: str) -> bytes:
     header, _, payload = url.partition(",")
     if not (header.lower().startswith("data:") and header.lower().endswith(";base64")):
         raise InputError("an image must be a base64 data: URL; links and paths are never opened")
+    return _read_base64(payload)
+
+
+def _read_base64(text: str) -> bytes:
     try:
-        return base64.b64decode(payload)
+        return base64.b64decode("".join(text.split()).rstrip("=") + "==", altchars="-_")
     except ValueError as error:
-        raise InputError("the image's data: URL is not valid base64") from error
+        raise InputError("an image is not valid base64") from error

@@ -142,6 +142,23 @@ class CaptionKeywords(TypedDict, total=False):
 
 
 @dataclass(frozen=True)
+class Form:
+    """What a program, rather than a person, may require of a reply."""
+
+    schema: str | None = None  # a JSON schema, as JSON
+    stop: tuple[str, ...] = ()  # the reply ends before the first of these
+
+    def __post_init__(self) -> None:
+        if len(self.stop) > 16 or not all(
+            isinstance(stop, str) and 0 < len(stop) <= 100 for stop in self.stop
+        ):
+            raise UsageError("stop takes up to 16 texts of 1 to 100 characters")
+
+
+PROSE = Form()
+
+
+@dataclass(frozen=True)
 class DeviceOptions:
     device: Device = "auto"
     gpu_layers: int | None = None  # all of them by default

@@ -38,11 +38,17 @@ class Supervisor:
         self._child: _Child | None = None
         self._local: Captioner | None = None
 
-    def run(self, job: Job[Item]) -> Generator[Item | Restart, None, None]:
+    @property
+    def is_loaded(self) -> bool:
+        return bool(self._child or self._local)
+
+    def run(
+        self, job: Job[Item], is_abandoned: Callable[[], bool] = lambda: False
+    ) -> Generator[Item | Restart, None, None]:
         if self._options.device != "cpu" and build.gpu_backends():
             self._child = self._child or _Child(self.files, self._options)
             try:
-                yield from self._child.run(job)
+                yield from self._child.run(job, is_abandoned)
                 return
             except EngineError as error:
                 self.close()
@@ -55,6 +61,7 @@ class Supervisor:
             if self._options.device == "cpu":
                 os.environ["CUDA_VISIBLE_DEVICES"] = ""  # a sick driver can abort even a CPU run
             self._local = Captioner(self.files, **asdict(self._options))
+        self._local.is_abandoned = is_abandoned
         yield from job(self._local)
 
     def close(self) -> None:
@@ -71,14 +78,17 @@ class _Child:
         self._stderr = Path(self._folder.name) / "stderr"
         self._stderr.touch()
         self._pipe, far_end = context.Pipe()
+        self._abandoned = context.RawValue("b", False)  # an Event's semaphore would outlive an abort
+        self._is_abandoned: Callable[[], bool] = lambda: False
         self._process = context.Process(
-            target=_work, args=(far_end, self._stderr, files, options), daemon=True
+            target=_work, args=(far_end, self._abandoned, self._stderr, files, options), daemon=True
         )
         self._process.start()
         far_end.close()
 
-    def run(self, job: Job[Item]) -> Iterator[Item]:
+    def run(self, job: Job[Item], is_abandoned: Callable[[], bool]) -> Iterator[Item]:
         """In lockstep, so that a job which nobody is listening to stops at its next item."""
+        self._is_abandoned, self._abandoned.value = is_abandoned, False
         kind, value = self._exchange(job)
         while kind == "item":
             try:
@@ -100,7 +110,7 @@ class _Child:
     def _exchange(self, message: object) -> tuple[str, Any]:
         try:
             self._pipe.send(message)
-            while (answer := self._pipe.recv())[0] == "warning":
+            while (answer := self._receive())[0] == "warning":
                 _log.warning("%s", answer[1])
         except (EOFError, OSError) as error:
             self._process.join()
@@ -109,8 +119,16 @@ class _Child:
             raise EngineError(f"the engine crashed (status {self._process.exitcode}){cause}") from error
         return answer[0], answer[1]
 
+    def _receive(self) -> Any:
+        while True:
+            self._abandoned.value = self._is_abandoned()
+            if self._pipe.poll(0.1):
+                return self._pipe.recv()
 
-def _work(pipe: "Connection", stderr: Path, files: ModelFiles, options: DeviceOptions) -> None:
+
+def _work(
+    pipe: "Connection", abandoned: Any, stderr: Path, files: ModelFiles, options: DeviceOptions
+) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent decides what Ctrl-C means
     os.environ["GGML_NO_BACKTRACE"] = "1"
     os.dup2(os.open(stderr, os.O_WRONLY | os.O_APPEND), 2)
@@ -125,6 +143,7 @@ def _work(pipe: "Connection", stderr: Path, files: ModelFiles, options: DeviceOp
         while job := pipe.recv():
             try:
                 captioner = captioner or Captioner(files, **asdict(options))
+                captioner.is_abandoned = lambda: bool(abandoned.value)
                 with closing(job(captioner)) as items:
                     for item in items:
                         pipe.send(("item", item))

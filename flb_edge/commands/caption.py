@@ -1,7 +1,7 @@
 """flb-edge caption"""
 
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import ExitStack
 from functools import cache, partial
 from pathlib import Path
@@ -9,9 +9,8 @@ from typing import Any
 
 import click
 
-from flb_edge.caption import Caption
 from flb_edge.commands import shared
-from flb_edge.commands.console import print_caption, print_failure, printable
+from flb_edge.commands.console import print_events, print_failure
 from flb_edge.errors import InputError, UsageError
 from flb_edge.options import CaptionOptions, DeviceOptions, Length, Method, Sidecar, WriteOptions
 
@@ -75,28 +74,8 @@ def _caption_one_by_one(paths: Sequence[str], options: CaptionOptions, given: di
             try:
                 image = load_image(sys.stdin.buffer if path == "-" else path, max_side=WORKING_SIDE)
                 events = model().run(partial(Captioner.write, image=image, options=options))
-                _print(events, path, given["as_json"], labelled=len(paths) > 1)
+                print_events(events, path, given["as_json"], labelled=len(paths) > 1)
             except InputError as error:
                 all_well = False
                 print_failure(path, str(error), given["as_json"])
     return all_well
-
-
-def _print(events: Iterator[object], path: str, as_json: bool, labelled: bool) -> None:
-    streams = sys.stdout.isatty() and not as_json
-    line_is_open = False
-    try:
-        for event in events:
-            if isinstance(event, Caption):
-                if not streams:
-                    print_caption(path, event, as_json, labelled)
-            elif isinstance(event, str):
-                if streams:
-                    click.echo(f"{printable(path)}: " * (labelled and not line_is_open) + event, nl=False)
-                    line_is_open = True
-            elif line_is_open:  # the caption starts again on the CPU
-                click.echo()
-                line_is_open = False
-    finally:
-        if line_is_open:
-            click.echo()

@@ -6,7 +6,6 @@ import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -30,12 +29,34 @@ def print_json(value: object) -> None:
     click.echo(json.dumps(value))
 
 
-def print_caption(path: str, caption: Caption, as_json: bool, labelled: bool) -> None:
+def print_caption(path: str | None, caption: Caption, as_json: bool, labelled: bool) -> None:
     if as_json:
-        details = asdict(caption) | {"seconds": round(caption.seconds, 3)}
-        print_json({"file": path, "caption": details.pop("text"), **details})
+        print_json(({"file": path} if path else {}) | caption.as_json())
     else:
-        click.echo(f"{printable(path)}: " * labelled + caption.text)
+        click.echo(f"{printable(str(path))}: " * labelled + caption.text)
+
+
+def print_events(events: Iterator[object], path: str | None, as_json: bool, labelled: bool) -> None:
+    """A caption as it is written on a terminal, and whole anywhere else."""
+    streams = sys.stdout.isatty() and not as_json
+    line_is_open = False
+    try:
+        for event in events:
+            if isinstance(event, Caption):
+                if not streams:
+                    print_caption(path, event, as_json, labelled)
+            elif isinstance(event, str):
+                if streams:
+                    click.echo(
+                        f"{printable(str(path))}: " * (labelled and not line_is_open) + event, nl=False
+                    )
+                    line_is_open = True
+            elif line_is_open:  # the caption starts again on the CPU
+                click.echo()
+                line_is_open = False
+    finally:
+        if line_is_open:
+            click.echo()
 
 
 def print_failure(path: str, cause: str, as_json: bool) -> None:

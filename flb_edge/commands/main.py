@@ -8,12 +8,14 @@ from typing import Any
 import click
 
 from flb_edge.commands.caption import caption
+from flb_edge.commands.chat import chat
 from flb_edge.commands.console import LogToStderr, tell
 from flb_edge.commands.doctor import doctor
 from flb_edge.commands.evaluate import evaluate
 from flb_edge.commands.explain import explain
 from flb_edge.commands.models import models
 from flb_edge.commands.score import score
+from flb_edge.commands.serve import serve
 from flb_edge.commands.tune import tune
 from flb_edge.errors import FLBError, UsageError
 
@@ -44,7 +46,7 @@ class Commands(click.Group):
 
 @click.group(
     cls=Commands,
-    commands=[caption, doctor, evaluate, explain, models, score, tune],
+    commands=[caption, chat, doctor, evaluate, explain, models, score, serve, tune],
     context_settings={"max_content_width": 110},
 )
 @click.version_option(package_name="flb-edge", prog_name="flb-edge")

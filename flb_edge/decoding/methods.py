@@ -18,8 +18,8 @@ from flb_edge.options import UNTUNED, CaptionOptions, Profile
 
 # Nothing here asks a question or a format, so a sentence can go without spoiling the answer.
 _ASKS_ONLY_FOR_A_DESCRIPTION = re.compile(
-    r"(please,? )?(describe|caption|write a (caption for|description of)) "
-    r"(this|the) (image|photo|picture|scene)( in detail)?(,? please)?\.?",
+    r"(please,? )?(describe|caption|write a (caption for|description of)|what(['’]s| is| do you see) in) "
+    r"(this|the) (image|photo|picture|scene)( in detail)?(,? please)?[.?]?",
     re.IGNORECASE,
 )
 

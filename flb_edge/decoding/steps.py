@@ -30,6 +30,9 @@ class Vocabulary(Hashable, Protocol):
 
     def decode(self, tokens: Sequence[int]) -> str: ...
 
+    def piece(self, token: int) -> bytes:
+        """What a token spells, which for a control token is nothing."""
+
 
 class Branch(Protocol):
     """One token sequence in the model's cache. Changes cost nothing until a request names the branch."""

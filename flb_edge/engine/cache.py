@@ -1,6 +1,6 @@
 """Many token sequences in one KV cache, with whatever they have in common computed once."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from itertools import takewhile
 
@@ -59,6 +59,7 @@ class Cache:
         self.limit = min(MAX_CONTEXT, llama._model.n_ctx_train())
         self.rewinds = not (llama._is_recurrent or llama._is_hybrid)
         self.usual_size = Size()
+        self.checkpoint: Callable[[], None] = lambda: None  # called between steps, and may raise to stop
         self._llama = llama
         self._stems: list[Stem] = []
         self._branches: list[Branch] = []
@@ -139,12 +140,12 @@ class Cache:
         self._stems.append(stem)
         for run in runs(stem.head):
             if isinstance(run, Patch):
+                self.checkpoint()
                 run.feed(self.context.pointer, stem.sequence, stem.end)
                 stem.end += run.positions
             else:
-                self.context.decode(
-                    [Entry(token, stem.end + i, [stem.sequence]) for i, token in enumerate(run)]
-                )
+                entries = [Entry(token, stem.end + i, [stem.sequence]) for i, token in enumerate(run)]
+                self.context.decode(entries, self.checkpoint)
                 stem.end += len(run)
 
     def _reuse(self, branch: Branch) -> None:
@@ -188,7 +189,7 @@ class Cache:
                 entries[row] = entries[row]._replace(wants_logits=True)
             rows.append(row)
             branch.held = branch.tokens[:end]
-        self.context.decode(entries)
+        self.context.decode(entries, self.checkpoint)
         return rows
 
 

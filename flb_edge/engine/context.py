@@ -2,7 +2,7 @@
 
 import ctypes
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
@@ -97,9 +97,10 @@ class Context:
     def pointer(self) -> llama_cpp.llama_context_p:
         return llama_cpp.llama_context_p(self._native.ctx)
 
-    def decode(self, entries: Sequence[Entry]) -> None:
+    def decode(self, entries: Sequence[Entry], checkpoint: Callable[[], None]) -> None:
         batch = self._batch.batch
         for start in range(0, len(entries), self.size.batch):
+            checkpoint()
             portion = entries[start : start + self.size.batch]
             batch.n_tokens = len(portion)
             for row, entry in enumerate(portion):

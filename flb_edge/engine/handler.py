@@ -12,10 +12,9 @@ from llama_cpp import llama_chat_format as formats
 
 from flb_edge.decoding.boost import FirstLogitBoost
 from flb_edge.engine.completion import Completion, Request
-from flb_edge.engine.messages import read_messages
 from flb_edge.engine.reader import Reader
 from flb_edge.errors import UsageError
-from flb_edge.images import WORKING_SIDE, load_image
+from flb_edge.messages import read_messages
 from flb_edge.options import Detail, Schedule, check_boost, check_choice
 from flb_edge.store.gguf_files import read_projector
 
@@ -62,13 +61,10 @@ class FLBChatHandler(formats.Llava15ChatHandler):
 
     def __call__(self, *, llama: Llama, messages: list[Any], stream: bool = False, **keywords: Any) -> Any:
         reader = self.reader(llama)
-        turns = read_messages(
-            messages,
-            lambda data: reader.projector.look(load_image(data, max_side=WORKING_SIDE), self._detail),
-        )
+        prompt = reader.read(read_messages(messages), self._detail)
         request = Request.of(keywords, reader.vocabulary.size)
         boost = self._new_boost(keep_order=request.has_grammar)
-        completion = Completion(llama, reader.prompt(turns), request, boost)
+        completion = Completion(llama, prompt, request, boost)
         result: Any | Iterator[Any] = completion.stream() if stream else completion.whole()
         if request.tool is not None:
             return formats._convert_completion_to_chat_function(request.tool, result, stream)

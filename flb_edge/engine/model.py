@@ -1,7 +1,8 @@
 """A model loaded on its device, ready to run decoding programs."""
 
-from collections.abc import Generator
-from contextlib import ExitStack, closing
+from collections.abc import Generator, Iterator
+from contextlib import ExitStack, closing, contextmanager
+from functools import partial
 from typing import Any
 
 import llama_cpp
@@ -13,7 +14,8 @@ from flb_edge.engine.context import open_llama
 from flb_edge.engine.devices import Placement
 from flb_edge.engine.handler import FLBChatHandler
 from flb_edge.engine.loop import Loop
-from flb_edge.engine.scene import Scene
+from flb_edge.engine.recent import RecentEmbeddings
+from flb_edge.engine.scene import Scene, Stage
 from flb_edge.engine.threads import usable_cores
 from flb_edge.errors import InputError
 from flb_edge.options import Detail
@@ -30,6 +32,7 @@ class Model:
             self.reader = handler.reader(self.llama)
             self.cache = Cache(self.llama)
             on_failure.pop_all()
+        self._recent = RecentEmbeddings(self.cache.limit)
 
     @property
     def bytes_per_cell(self) -> int:
@@ -41,6 +44,18 @@ class Model:
 
     def look(self, image: Image.Image, detail: Detail) -> Scene:
         return Scene(self.reader, self.cache, image, detail)
+
+    def stage(self) -> Stage:
+        return Stage(self.cache)
+
+    @contextmanager
+    def keeping_recent_embeddings(self) -> Iterator[None]:
+        projector, otherwise = self.reader.projector, self.reader.projector.remember
+        projector.remember = lambda digest, encode: self._recent(digest, partial(otherwise, digest, encode))
+        try:
+            yield
+        finally:
+            projector.remember = otherwise
 
     def loop(self) -> Loop[Any, Any]:
         return Loop(self.llama, self.cache)

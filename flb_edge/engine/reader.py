@@ -5,10 +5,13 @@ from pathlib import Path
 
 from llama_cpp import Llama
 
-from flb_edge.engine.projector import Projector
+from flb_edge.engine.projector import Picture, Projector
 from flb_edge.engine.prompt import Prompt
 from flb_edge.engine.templates import Turn, choose_template
 from flb_edge.engine.vocabulary import Vocabulary
+from flb_edge.images import WORKING_SIDE, load_image
+from flb_edge.messages import Message, Part
+from flb_edge.options import Detail
 
 
 class Reader:
@@ -23,3 +26,13 @@ class Reader:
 
     def prompt(self, turns: Sequence[Turn]) -> Prompt:
         return Prompt.of(self._template(turns), self.vocabulary)
+
+    def read(
+        self, messages: Sequence[Message], detail: Detail, only_picture: Picture | None = None
+    ) -> Prompt:
+        def laid_out(part: Part) -> str | Picture:
+            if isinstance(part, str):
+                return part
+            return only_picture or self.projector.look(load_image(part, max_side=WORKING_SIDE), detail)
+
+        return self.prompt([Turn(message.role, list(map(laid_out, message.parts))) for message in messages])

@@ -10,26 +10,40 @@ from flb_edge.decoding.contrast import diffuse
 from flb_edge.decoding.steps import AS_IT_IS, History, View
 from flb_edge.engine.cache import Branch, Cache, Stem
 from flb_edge.engine.projector import Picture
-from flb_edge.engine.prompt import Head, count_cells
+from flb_edge.engine.prompt import Head, Prompt, count_cells
 from flb_edge.engine.reader import Reader
 from flb_edge.engine.templates import Turn
 from flb_edge.options import Detail
 
 
-class Scene:
+class Stage:
+    """Prompts that start alike share that start, until the stage is closed."""
+
+    def __init__(self, cache: Cache) -> None:
+        self._cache = cache
+        self._stems: dict[Head, Stem] = {}
+
+    def begin(self, prompt: Prompt) -> Branch:
+        return self._cache.sprout(self._stems.setdefault(prompt.head, Stem(prompt.head)), prompt)
+
+    def close(self) -> None:
+        while self._stems:
+            self._cache.release(self._stems.popitem()[1])
+
+
+class Scene(Stage):
     def __init__(self, reader: Reader, cache: Cache, image: Image.Image, detail: Detail) -> None:
+        super().__init__(cache)
         self.vocabulary = reader.vocabulary
         self.rewinds = cache.rewinds
         self.confidences: dict[str, float] = {}
         self._reader = reader
-        self._cache = cache
         self._look: Callable[..., Picture] = partial(reader.projector.look, image, detail)
         self._pictures: dict[tuple[int, int] | None, Picture] = {}
-        self._stems: dict[Head, Stem] = {}
-        self.cells = count_cells(reader.prompt([Turn("user", [self._picture(None)])]).head)
+        self.cells = count_cells(reader.prompt([Turn("user", [self.picture()])]).head)
 
     def ask(self, question: str, view: View = AS_IT_IS, history: History = ()) -> Branch:
-        opening: list[str | Picture] = [] if view.blind else [self._picture(view.noise)]
+        opening: list[str | Picture] = [] if view.blind else [self.picture(view.noise)]
         turns = []
         if view.preface and self._reader.takes_system_prompt:
             turns.append(Turn("system", [view.preface]))
@@ -38,20 +52,15 @@ class Scene:
         for asked, answered in history:
             turns += [Turn("user", [*opening, asked]), Turn("assistant", [answered])]
             opening = []
-        prompt = self._reader.prompt([*turns, Turn("user", [*opening, question])])
-        return self._cache.sprout(self._stems.setdefault(prompt.head, Stem(prompt.head)), prompt)
+        return self.begin(self._reader.prompt([*turns, Turn("user", [*opening, question])]))
 
     def settle_on(self, views: Sequence[View]) -> None:
         """Let go of the pixels, which many scenes could not afford. No other noise can be asked for."""
         for view in views:
-            self._picture(view.noise)
+            self.picture(view.noise)
         del self._look
 
-    def close(self) -> None:
-        while self._stems:
-            self._cache.release(self._stems.popitem()[1])
-
-    def _picture(self, noise: tuple[int, int] | None) -> Picture:
+    def picture(self, noise: tuple[int, int] | None = None) -> Picture:
         if noise not in self._pictures:
             distort = noise and partial(diffuse, step=noise[0], random=np.random.default_rng(noise[1]))
             self._pictures[noise] = self._look(distort)

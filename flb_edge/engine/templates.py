@@ -5,15 +5,14 @@ import uuid
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, Literal
+from typing import Any
 
 import jinja2
 from llama_cpp.llama_chat_format import Jinja2ChatFormatter, Llava15ChatHandler
 
 from flb_edge.engine.projector import Picture
 from flb_edge.errors import FLBError, InputError
-
-Role = Literal["system", "user", "assistant"]
+from flb_edge.messages import Role
 
 
 @dataclass(frozen=True)

@@ -34,7 +34,7 @@ class Vocabulary:
         return tokens[len(start) :] if tokens[: len(start)] == start else self.encode(text)
 
     def decode(self, tokens: Sequence[int]) -> str:
-        return b"".join(map(self._piece, tokens)).decode(errors="replace")
+        return b"".join(map(self.piece, tokens)).decode(errors="replace")
 
     def split_markup(self, markup: str) -> list[str | int]:
         """A template's own text, as its control tokens and the text between them."""
@@ -45,13 +45,13 @@ class Vocabulary:
                 parts += [before, token]
         return [part for part in (*parts, markup) if part != ""]
 
-    def _tokenize(self, text: str, special: bool) -> list[int]:
-        tokens: list[int] = self._model.tokenize(text.encode(errors="replace"), False, special)
-        return tokens
-
-    def _piece(self, token: int) -> bytes:
+    def piece(self, token: int) -> bytes:
         if token not in self._pieces:
             buffer = ctypes.create_string_buffer(1024)  # the bindings garble pieces over 32 bytes
             size = llama_cpp.llama_token_to_piece(self._model.vocab, token, buffer, len(buffer), 0, False)
             self._pieces[token] = buffer.raw[:size]
         return self._pieces[token]
+
+    def _tokenize(self, text: str, special: bool) -> list[int]:
+        tokens: list[int] = self._model.tokenize(text.encode(errors="replace"), False, special)
+        return tokens

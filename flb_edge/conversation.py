@@ -1,0 +1,54 @@
+"""A conversation about one or more images."""
+
+from collections.abc import Callable, Generator, Iterable, Sequence
+from contextlib import closing
+
+from typing_extensions import Unpack
+
+from flb_edge.caption import Reply
+from flb_edge.errors import UsageError
+from flb_edge.images import WORKING_SIDE, ImageSource, load_image
+from flb_edge.messages import Message, Part
+from flb_edge.options import CaptionKeywords, CaptionOptions
+
+# (messages, options, whether the pieces are being shown) -> the pieces of a reply, and then the whole
+Replier = Callable[[Sequence[Message], CaptionOptions, bool], Generator[object, None, None]]
+
+
+class Conversation:
+    """Made by `Captioner.chat`. A turn that fails or is left unfinished leaves `messages` as they were."""
+
+    def __init__(
+        self, replier: Replier, images: Iterable[ImageSource] = (), system: str | None = None
+    ) -> None:
+        self.messages = [Message("system", [system])] if system else []
+        self._replier = replier
+        self._unsent: list[Part] = []
+        self.show(*images)
+
+    def show(self, *images: ImageSource) -> None:
+        """Add images, which go with the next question."""
+        self._unsent += [load_image(image, max_side=WORKING_SIDE) for image in images]
+
+    def ask(self, question: str, **options: Unpack[CaptionKeywords]) -> Reply:
+        *_, reply = self.write(question, CaptionOptions(**options), streaming=False)
+        assert isinstance(reply, Reply)
+        return reply
+
+    def stream(self, question: str, **options: Unpack[CaptionKeywords]) -> Generator[str, None, None]:
+        """The same reply in pieces, each of them final."""
+        with closing(self.write(question, CaptionOptions(**options))) as events:
+            yield from (event for event in events if isinstance(event, str))
+
+    def write(
+        self, question: str, options: CaptionOptions, streaming: bool = True
+    ) -> Generator[object, None, None]:
+        if not question.strip() or options.prompt:
+            raise UsageError("a turn needs a question, and takes no prompt beside it")
+        asked = Message("user", [*self._unsent, question])
+        with closing(self._replier([*self.messages, asked], options, streaming)) as events:
+            for event in events:
+                if isinstance(event, Reply):
+                    self.messages += [asked, Message("assistant", [event.text])]
+                    self._unsent = []
+                yield event

@@ -1,0 +1,55 @@
+"""Answers to a conversation that the caller has already laid out on a branch."""
+
+from contextlib import closing
+from dataclasses import replace
+
+from flb_edge.decoding.anchor import AnchorRule, read_anchor
+from flb_edge.decoding.boost import FirstLogitBoost
+from flb_edge.decoding.draft import Draft
+from flb_edge.decoding.methods import plan_for, rule_for
+from flb_edge.decoding.steps import Branch, Program, Rule, Sampling, Say, Scene, Vocabulary
+from flb_edge.decoding.writing import Written, write_answer, write_caption
+from flb_edge.options import UNTUNED, CaptionOptions, Profile
+
+JSON_TOKENS = 400
+
+
+def answer(
+    branch: Branch, vocabulary: Vocabulary, options: CaptionOptions, scene: Scene | None, profile: Profile
+) -> Program[Written]:
+    """`scene` is the conversation's picture, if it has exactly one."""
+    rule: Rule
+    if options.method == "grounded" and scene:
+        rule = AnchorRule((yield from read_anchor(scene)), options.over(profile))
+    else:
+        options = _stepped_down(options)
+        rule = rule_for(options)
+    plan, sampling = plan_for(options), Sampling(options.temperature, options.seed)
+    with closing(Draft([branch], vocabulary, rule, sampling, options.max_tokens or plan.max_tokens)) as draft:
+        write = write_answer if options.prompt else write_caption
+        return replace((yield from write(draft, plan)), method=options.method)
+
+
+def answer_in_json(
+    branch: Branch, vocabulary: Vocabulary, options: CaptionOptions, schema: str
+) -> Program[Written]:
+    from flb_edge.decoding.schema import SchemaRule
+
+    options = _stepped_down(options)
+    settings, cap = options.over(UNTUNED), min(options.max_tokens or JSON_TOKENS, branch.room)
+    gamma, beta = settings.gamma * (options.method == "flb"), settings.beta * (options.method != "plain")
+    rule = SchemaRule(schema, vocabulary, FirstLogitBoost(gamma, settings.lam, beta, settings.schedule), cap)
+    said = ""
+    with closing(
+        Draft([branch], vocabulary, rule, Sampling(options.temperature, options.seed), cap)
+    ) as draft:
+        while not (finish := (yield from draft.write_token())):
+            text = vocabulary.decode(draft.tokens).rstrip("\ufffd")  # half a character waits for the rest
+            if text != said:
+                yield Say(text[len(said) :])
+                said = text
+    return Written(said, finish, len(draft.tokens), options.method)
+
+
+def _stepped_down(options: CaptionOptions) -> CaptionOptions:
+    return replace(options, method="flb") if options.method == "grounded" else options

@@ -1,0 +1,58 @@
+"""The next reply in a conversation. It is read afresh each time, so nothing of another can reach it."""
+
+from collections.abc import Generator, Sequence
+from contextlib import ExitStack, closing
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+from flb_edge.decoding.methods import describe, plan_for
+from flb_edge.decoding.replies import answer, answer_in_json
+from flb_edge.decoding.steps import Say
+from flb_edge.decoding.stops import until
+from flb_edge.decoding.writing import Written
+from flb_edge.errors import InputError, UsageError
+from flb_edge.images import WORKING_SIDE, load_image
+from flb_edge.messages import Message
+from flb_edge.options import MAX_PROMPT_CHARACTERS, CaptionOptions, Form, Profile
+
+if TYPE_CHECKING:
+    from flb_edge.engine.model import Model
+
+
+def check_length(messages: Sequence[Message]) -> None:
+    if sum(len(message.text) + 1 for message in messages) > MAX_PROMPT_CHARACTERS:
+        raise InputError(f"the messages are too long: the limit is {MAX_PROMPT_CHARACTERS:,} characters")
+
+
+def reply(
+    model: "Model", messages: Sequence[Message], options: CaptionOptions, form: Form, profile: Profile
+) -> Generator[int | Say | Written, None, None]:
+    """How many tokens the conversation takes, what the model says, and then the whole."""
+    check_length(messages)
+    *earlier, last = messages
+    options = replace(options, prompt=last.text if last.text.strip() else None)
+    if options.prompt is None:
+        if not last.images:
+            raise InputError("the last message is empty")
+        last = Message("user", [*last.images, plan_for(options).prompt])
+    images = [image for message in messages for image in message.images]
+    with ExitStack() as stack:
+        stack.enter_context(model.keeping_recent_embeddings())
+        scene = (
+            model.look(load_image(images[0], max_side=WORKING_SIDE), options.detail)
+            if len(images) == 1
+            else None
+        )
+        stage = stack.enter_context(closing(scene or model.stage()))
+        prompt = model.reader.read([*earlier, last], options.detail, scene.picture() if scene else None)
+        branch = stage.begin(prompt)
+        yield prompt.cells
+        if scene and not earlier and form.schema is None:
+            program = describe(scene, options, profile)
+        elif options.method in ("vcd", "icd", "m3id"):
+            raise UsageError(f"{options.method} answers only a single message with one image, in prose")
+        elif form.schema is not None:
+            program = answer_in_json(branch, model.reader.vocabulary, options, form.schema)
+        else:
+            program = answer(branch, model.reader.vocabulary, options, scene, profile)
+        yield from until(stack.enter_context(closing(model.run(program))), form.stop)

@@ -1,0 +1,62 @@
+"""What one request may cost, and how a request is refused."""
+
+import json
+from collections.abc import Sequence
+
+from starlette.responses import Response
+
+from flb_edge.errors import FLBError, InputError, UsageError
+from flb_edge.images import count_pixels
+
+BODY_BYTES = 32 * 2**20
+UPLOAD_SECONDS = 30
+IMAGES = 16
+PIXELS = 64_000_000
+REQUESTS = 9  # the one being answered, and those waiting or still arriving
+_RETRY_SECONDS = 5
+_OPENAI_TYPES = {
+    401: "authentication_error",
+    403: "permission_error",
+    429: "rate_limit_error",
+    500: "server_error",
+}
+
+
+class Refusal(FLBError):
+    def __init__(self, status: int, message: str) -> None:
+        super().__init__(message)
+        self.status = status
+
+
+def check_images(images: Sequence[bytes]) -> None:
+    if len(images) > IMAGES:
+        raise Refusal(413, f"too many images: {len(images)}, and the limit is {IMAGES}")
+    for number, image in enumerate(images, 1):
+        try:
+            if count_pixels(image) > PIXELS:
+                raise Refusal(413, f"image {number} is too large: the limit is {PIXELS // 10**6} megapixels")
+        except InputError as error:
+            raise InputError(f"image {number}: {error}") from error
+
+
+def status_of(error: FLBError) -> int:
+    if isinstance(error, Refusal):
+        return error.status
+    return 400 if isinstance(error, InputError | UsageError) else 500
+
+
+def error_body(path: str, error: FLBError) -> dict[str, object]:
+    """In the form that the path's clients expect."""
+    if not path.startswith("/v1"):
+        return {"error": str(error)}
+    kind = _OPENAI_TYPES.get(status_of(error), "invalid_request_error")
+    return {"error": {"message": str(error), "type": kind, "param": None, "code": None}}
+
+
+def json_response(body: object, status: int = 200, headers: dict[str, str] | None = None) -> Response:
+    return Response(json.dumps(body) + "\n", status, headers, "application/json")
+
+
+def error_response(path: str, error: FLBError) -> Response:
+    headers = {429: {"Retry-After": str(_RETRY_SECONDS)}, 401: {"WWW-Authenticate": "Bearer"}}
+    return json_response(error_body(path, error), status_of(error), headers.get(status_of(error)))

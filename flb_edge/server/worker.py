@@ -1,0 +1,81 @@
+"""The one thread that runs the model, and the queue in front of it."""
+
+import asyncio
+import threading
+from collections.abc import AsyncGenerator, Callable, Generator, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, contextmanager, suppress
+
+from flb_edge.captioner import Captioner
+from flb_edge.server.limits import REQUESTS, Refusal
+from flb_edge.supervisor import Job, Supervisor
+
+
+class Worker:
+    def __init__(self, model: Supervisor, idle: float | None) -> None:
+        self.requests = 0
+        self._model, self._idle = model, idle
+        self._thread = ThreadPoolExecutor(1, "flb-edge-model")
+        self._turn = asyncio.Lock()
+        self._unloading: asyncio.TimerHandle | None = None
+        self._is_closed = False
+
+    @property
+    def is_loaded(self) -> bool:
+        return self._model.is_loaded
+
+    async def warm_up(self) -> int:
+        """Returns how many tokens the model's context holds."""
+        *_, context = [event async for event in self.run(_context_length)]
+        assert isinstance(context, int)
+        return context
+
+    @contextmanager
+    def place(self) -> Iterator[None]:
+        """Taken before a body is read, so that the queue bounds memory too."""
+        if self.requests >= REQUESTS:
+            raise Refusal(429, f"busy with {REQUESTS} requests; retry shortly")
+        self.requests += 1
+        try:
+            yield
+        finally:
+            self.requests -= 1
+
+    async def run(self, job: Job[object]) -> AsyncGenerator[object, None]:
+        """The job's items. Closing this stops the job, and a slow reader does not hold up the model."""
+        loop, events, abandoned = asyncio.get_running_loop(), asyncio.Queue[object](), threading.Event()
+
+        def end(done: asyncio.Future[None]) -> None:
+            self._turn.release()
+            if self._idle is not None:
+                self._unloading = loop.call_later(self._idle, self._thread.submit, self._model.close)
+            events.put_nowait(done.exception())
+
+        def put(event: object) -> None:
+            with suppress(RuntimeError):  # the server has stopped
+                loop.call_soon_threadsafe(events.put_nowait, event)
+
+        await self._turn.acquire()
+        if self._unloading:
+            self._unloading.cancel()
+        loop.run_in_executor(self._thread, self._work, job, put, abandoned).add_done_callback(end)
+        try:
+            while (event := await events.get()) is not None:
+                if isinstance(event, BaseException):
+                    raise event
+                yield event
+        finally:
+            abandoned.set()
+
+    def close(self) -> None:
+        self._is_closed = True
+        self._thread.shutdown()
+
+    def _work(self, job: Job[object], put: Callable[[object], None], abandoned: threading.Event) -> None:
+        with closing(self._model.run(job, lambda: abandoned.is_set() or self._is_closed)) as events:
+            for event in events:
+                put(event)
+
+
+def _context_length(captioner: Captioner) -> Generator[object, None, None]:
+    yield captioner.model.cache.limit

@@ -1,23 +1,28 @@
 """The grounded method: boost what the picture adds, say the main thing first, and check before saying."""
 
 from collections import defaultdict
+from collections.abc import Iterable, Sequence
 from contextlib import closing
+from dataclasses import replace
 
 from flb_edge.caption import Dropped, FinishReason, Piece
 from flb_edge.decoding import objections, sentences
+from flb_edge.decoding.boost import cut_off
 from flb_edge.decoding.judging import Fault, Judge
 from flb_edge.decoding.lengths import PLANS, LengthPlan
+from flb_edge.decoding.nouns import singular
 from flb_edge.decoding.pen import Pen
-from flb_edge.decoding.steps import Program, Rule, Sampling, Say, Scene
+from flb_edge.decoding.steps import Logits, Program, Rule, Sampling, Say, Scene
 from flb_edge.decoding.witness import Witness
 from flb_edge.decoding.writing import Written
 from flb_edge.options import CaptionOptions, Profile
 
 _OPENING_TRIES = 3
+_MOST_WORDS = 104  # beyond this a small model only pads
 _REFUSALS_IN_A_ROW = 8
 # Left alone, the model dwells on its subject. These turn it to the rest of the picture.
 _CUES = (" In the background,", " There is also")
-_LAST_CUES = (" The lighting", " The colors", " The scene")
+_LAST_CUES = (" The lighting", " The scene")
 
 
 class Composer:
@@ -38,13 +43,14 @@ class Composer:
 
     def compose(self, plan: LengthPlan) -> Program[Written | None]:
         """None if not one sentence could be kept."""
+        plan = replace(plan, words=min(plan.words, _MOST_WORDS))
         cap = self._options.max_tokens or plan.max_tokens
         finish: FinishReason = "stop"
         if self._profile.opening and not self._options.prompt:
-            with closing(self._pen(PLANS["short"].prompt)) as pen:
+            with closing(self._pen(PLANS["short"].prompt, self._unboosted)) as pen:
                 finish = yield from self._open(pen, cap)
         if finish == "stop" and not plan.is_met_by(self._said):
-            with closing(self._pen(self._options.prompt or PLANS["long"].prompt)) as pen:
+            with closing(self._pen(self._options.prompt or PLANS["long"].prompt, self._rule)) as pen:
                 pen.put("".join(f" {sentence}" for sentence in self._said))
                 pen.keep()
                 finish = yield from self._elaborate(pen, plan, cap)
@@ -57,13 +63,20 @@ class Composer:
     def _drawn(self) -> int:
         return sum(pen.drawn for pen in self._pens)
 
-    def _pen(self, question: str) -> Pen:
-        self._pens.append(Pen(self._scene.ask(question), self._scene.vocabulary, self._rule, self._sampling))
+    def _pen(self, question: str, rule: Rule) -> Pen:
+        self._pens.append(Pen(self._scene.ask(question), self._scene.vocabulary, rule, self._sampling))
         return self._pens[-1]
+
+    def _unboosted(self, tokens: Sequence[int], logits: Sequence[Logits]) -> Logits:
+        return cut_off(logits[0], logits[0], self._profile.beta)
+
+    def _whole_tokens(self, words: Iterable[str]) -> set[int]:
+        spellings = (self._scene.vocabulary.encode_after(f" {word}") for word in words)
+        return {spelling[0] for spelling in spellings if len(spelling) == 1}
 
     def _open(self, pen: Pen, cap: int) -> Program[FinishReason]:
         """The model's own short caption. A refused word is taken back, and it goes on with another."""
-        self._dead_ends[()] = set(self._scene.vocabulary.encode_after(" In")[:1])  # "In this image I can see"
+        self._dead_ends[()] = self._whole_tokens(("In", "The", "This"))  # "The image depicts a scene"
         for _ in range(_OPENING_TRIES):
             fault = yield from self._write(pen, cap)
             was_cut = pen.is_full(cap)
@@ -111,8 +124,9 @@ class Composer:
     def _fresh_start(self) -> str:
         """For when the model is stuck: a thing that has only been named, or else the look of it all."""
         said = f" {' '.join(self._said).lower()}"
-        nouns = (sighting.name.split()[-1] for sighting in self._judge.seen.values())
-        starts = [*(f" The {noun}" for noun in nouns if said.count(noun) == 1), *_LAST_CUES]
+        named_once = (seen for noun, seen in self._judge.seen.items() if said.count(noun) == 1)
+        surest = sorted(named_once, key=lambda seen: -seen.confidence)
+        starts = [*(f" The {seen.name}" for seen in surest), *_LAST_CUES]
         start = next(
             (each for each in starts if each not in self._starts_used and each.lower() not in said), ""
         )
@@ -121,9 +135,8 @@ class Composer:
 
     def _write(self, pen: Pen, cap: int) -> Program[Fault | None]:
         """Write to the end of a sentence, or to where it is plainly going wrong."""
-        spellings = (self._scene.vocabulary.encode_after(f" {name}") for name in self._judge.refused)
-        absent = {spelling[0] for spelling in spellings if len(spelling) == 1}
-        absent = set() if self._options.prompt else absent  # its answer may need to say "no dog"
+        # The answer to a user's prompt may need to say "no dog".
+        absent = self._whole_tokens(() if self._options.prompt else self._judge.refused)
         while not pen.is_full(cap):
             if not (yield from pen.draw(absent | self._dead_ends.get(pen.tokens, set()))):
                 return None
@@ -150,7 +163,8 @@ class Composer:
     def _change_the_subject(self, pen: Pen) -> None:
         """Take the sentence back, and bar the way in which it began."""
         place = min(pen.stroke_at(objections.subject_at(pen.text())), len(pen.strokes) - 1)
-        self._dead_ends[pen.tokens[:place]].add(pen.tokens[place])
+        word = singular(self._scene.vocabulary.decode([pen.tokens[place]]).strip())
+        self._dead_ends[pen.tokens[:place]] |= {pen.tokens[place], *self._whole_tokens([word, f"{word}s"])}
         pen.take_back()
 
     def _say(self, pen: Pen) -> Program[None]:

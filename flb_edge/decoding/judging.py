@@ -40,8 +40,9 @@ class Judge:
         for name, sighting in self.refused.items():
             if text.lower().endswith(f" {name}") and objections.denial_at(text) is None:
                 return Fault(len(text) - len(name), "not seen", sighting)
-        if (at := objections.echo_at(text, earlier)) is not None:
-            return Fault(at, "repeats")
+        for at in (objections.echo_at(text, earlier), objections.stutter_at(text)):
+            if at is not None:
+                return Fault(at, "repeats")
         if (at := objections.guess_at(text)) is not None:
             return Fault(at, "guesses")
         return None

@@ -75,6 +75,14 @@ def echo_at(text: str, earlier: Sequence[str], length: int = 6) -> int | None:
     return start if any(run in before.lower() for before in (*earlier, text[:start])) else None
 
 
+def stutter_at(text: str) -> int | None:
+    """Where the last word starts, if it came just before, or is a noun that came twice already."""
+    *earlier, last = [singular(word) for word in sentences.words(text)] or [""]
+    is_doubled = earlier[-1:] == [last] and len(last) > 3  # a shorter one may be the start of another word
+    is_stutter = is_doubled or (lexicon().get(last) == "NN" and earlier.count(last) > 1)
+    return text.rfind(" ") + 1 if is_stutter else None
+
+
 def is_fragment(sentence: str, min_words: int) -> bool:
     return len(sentence.split()) < min_words or not _content_words(sentence) or sentence.endswith(",.")
 

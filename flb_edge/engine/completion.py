@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
+import llama_cpp
 import numpy as np
 from llama_cpp import Llama, LogitsProcessor, LogitsProcessorList, StoppingCriteriaList
 from llama_cpp.llama_grammar import JSON_GBNF, LlamaGrammar
@@ -86,6 +87,14 @@ def _grammar(schema: dict[str, Any]) -> LlamaGrammar:
         raise UsageError(f"the JSON schema is not supported: {error}") from error
 
 
+def _check_grammar(llama: Llama, grammar: LlamaGrammar) -> None:
+    """The bindings would put a grammar that does not compile into the sampler as a null pointer."""
+    text, root = grammar._grammar.encode(errors="replace"), grammar._root.encode()
+    if not (sampler := llama_cpp.llama_sampler_init_grammar(llama._model.vocab, text, root)):
+        raise UsageError("the grammar or JSON schema does not compile")
+    llama_cpp.llama_sampler_free(sampler)
+
+
 class Completion:
     def __init__(self, llama: Llama, prompt: Prompt, request: Request, boost: FirstLogitBoost) -> None:
         self._llama, self._prompt, self._request, self._boost = llama, prompt, request, boost
@@ -93,6 +102,8 @@ class Completion:
         wanted = request.settings.get("max_tokens", 0)
         self._settings = dict(request.settings)
         self._settings["max_tokens"] = min(wanted, room) if wanted > 0 else room
+        if request.has_grammar:
+            _check_grammar(llama, request.settings["grammar"])
         self._held = native.HeldError()
         self._sampler: object = None
 

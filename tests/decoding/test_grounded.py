@@ -6,6 +6,7 @@ from flb_edge.caption import Piece
 from flb_edge.decoding import grounded
 from flb_edge.decoding.methods import describe
 from flb_edge.decoding.nouns import find_things
+from flb_edge.decoding.objections import stutter_at
 from flb_edge.options import CaptionOptions, Profile
 from tests.support.scripted import Talker
 
@@ -162,3 +163,16 @@ def test_things_are_found_in_open_vocabulary(sentence, phrases):
 @given(st.text(max_size=60))
 def test_any_text_can_be_searched_for_things(text):
     assert all(0 <= thing.start < len(text) and thing.name for thing in find_things(text))
+
+
+@pytest.mark.parametrize(
+    ("text", "at"),
+    [
+        (" The trucks truck", 12),
+        (" A bottle of milk, a bottle of water, a bottle", 40),
+        (" A white shirt, a white hat and a white", None),
+        (" A cat sits on a cat", None),
+    ],
+)
+def test_stutters(text, at):
+    assert stutter_at(text) == at

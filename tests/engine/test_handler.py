@@ -120,6 +120,11 @@ def test_a_grammar_that_forbids_every_plausible_token_is_obeyed(llama):
     assert say(llama, grammar=LlamaGrammar.from_string('root ::= "XYZ"')) == "XYZ"
 
 
+def test_a_grammar_that_does_not_compile_is_refused(llama):
+    with pytest.raises(FLBError, match="does not compile"):
+        say(llama, grammar=LlamaGrammar.from_string("root ::= missing"))
+
+
 def test_json_schema_and_forced_tools(llama):
     schema = {"type": "object", "properties": {"pet": {"enum": ["cat", "dog"]}}, "required": ["pet"]}
     answer = say(llama, max_tokens=60, response_format={"type": "json_object", "schema": schema})

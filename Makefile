@@ -26,5 +26,5 @@ $(BIN)/python:
 	touch $@
 
 .venv/test-ready: pyproject.toml | $(BIN)/python
-	$(BIN)/python -m pip install $(TORCH) -e ".[heic,serve,eval,dev]"
+	$(BIN)/python -m pip install $(TORCH) -e ".[heic,serve,eval,adapt,dev]"
 	touch $@

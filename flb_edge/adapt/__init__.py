@@ -1,0 +1,1 @@
+"""What needs PyTorch and transformers: the adapt extra. Nothing else in the package imports this."""

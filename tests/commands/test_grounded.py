@@ -49,11 +49,11 @@ def test_captioning_never_loads_the_scorer(smolvlm_files):
 
 def test_explain_shows_both_captions_in_the_terminal_and_on_a_page(smolvlm, tmp_path):
     photo = shutil.copy(COFFEE, tmp_path / "a&b.png")
-    result = cli("explain", photo, "--model", "smolvlm-256m", "--gamma", 2, "--html", tmp_path / "why.html")
+    strong_boost = ("--gamma", 5, "--length", "long")  # sure to change some token
+    result = cli("explain", photo, "--model", "smolvlm-256m", *strong_boost, "--html", tmp_path / "why.html")
     assert re.match(r"PLAIN +GROUNDED\n", result.stdout)
-    assert re.search(r"\[\S+\|\S+\]", result.stdout.partition("[chosen")[0]) and re.search(
-        r"\d\.\d\d  \w", result.stdout
-    )
+    assert re.search(r"\[\S+\|\S+\]", result.stdout.partition("[chosen")[0])
+    assert re.search(r"\d\.\d\d  \w", result.stdout)
     page = (tmp_path / "why.html").read_text(encoding="utf-8")
     assert (
         "a&amp;b.png" in page
@@ -61,7 +61,7 @@ def test_explain_shows_both_captions_in_the_terminal_and_on_a_page(smolvlm, tmp_
         and "<meter" in page
         and 'class="changed"' in page
     )
-    assert smolvlm.caption(COFFEE, gamma=2).text.split(".")[0] in page and "://" not in page
+    assert smolvlm.caption(COFFEE, length="long").text.split(".")[0] in page and "://" not in page
 
 
 def test_explain_never_writes_its_page_over_a_photo(tiny_model, tmp_path):

@@ -67,7 +67,7 @@ def test_what_branches_share_is_computed_once(tiny, monkeypatch):
     read(tiny.model, trunk)
     counts, decode = [], Context.decode
     monkeypatch.setattr(
-        Context, "decode", lambda self, entries: counts.append(len(entries)) or decode(self, entries)
+        Context, "decode", lambda self, *given: counts.append(len(given[0])) or decode(self, *given)
     )
     forks = [trunk.fork() for _ in range(3)]
     for fork, last in zip(forks, (272, 272, 273), strict=True):

@@ -155,10 +155,10 @@ def test_the_ollama_client(real):
     assert client.list().models[0].model == "smolvlm-256m" and "vision" in client.show("llava").capabilities
     assert client.generate("x").done_reason == "load"
     options = {"num_predict": 30, "repeat_penalty": 1.05, "presence_penalty": 0.3}
-    whole = client.generate("x", "Describe the cup.", images=[COFFEE], options=options, think=False)
-    pieces = client.generate("x", "Describe the cup.", images=[COFFEE], options=options, stream=True)
+    whole = client.generate("x", "What drink is in the cup?", images=[COFFEE], options=options, think=False)
+    pieces = client.generate("x", "What drink is in the cup?", images=[COFFEE], options=options, stream=True)
     assert "".join(piece.response for piece in pieces) == whole.response
-    assert any(word in whole.response.lower() for word in ("coffee", "espresso", "saucer", "spoon"))
+    assert any(word in whole.response.lower() for word in ("coffee", "espresso", "latte", "cappuccino"))
     messages = [
         {"role": "user", "content": "Is it a photo?", "images": [CAT]},
         {"role": "assistant", "content": "Yes."},

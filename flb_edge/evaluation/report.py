@@ -81,7 +81,11 @@ def _gallery_entry(benchmark: Benchmark, item: Item, arms: Mapping[str, list[Res
         image = pages.data_url(load_image(item.photo, max_side=320))
     firsts = [(arm, next((r for r in results if r.id == item.id), None)) for arm, results in arms.items()]
     truth = sorted(benchmark.labels[item.id].truth) if isinstance(benchmark, Chair) else item.questions
-    answers = [(arm, list(_marked(benchmark, result))) for arm, result in firsts if result]
+    writers: dict[tuple[tuple[str, str], ...], list[str]] = {}  # arms that agree share a paragraph
+    for arm, result in firsts:
+        if result:
+            writers.setdefault(tuple(_marked(benchmark, result)), []).append(arm)
+    answers = [(", ".join(names), spans) for spans, names in writers.items()]
     return {"id": item.id, "image": image, "truth": ", ".join(truth), "answers": answers}
 
 

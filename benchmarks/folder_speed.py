@@ -13,9 +13,10 @@ from flb_edge.options import Length, Method
 CASES: list[tuple[Method, Length, int, int]] = [
     ("flb", "long", 64, 16),
     ("flb", "short", 4, 4),
-    ("grounded", "short", 4, 4),
+    ("grounded", "short", 12, 12),
+    ("grounded", "medium", 24, 24),
     ("grounded", "long", 4, 4),
-    *((method, "medium", 4, 4) for method in get_args(Method)),
+    *((method, "medium", 4, 4) for method in get_args(Method) if method != "grounded"),
 ]
 
 

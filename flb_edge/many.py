@@ -52,8 +52,8 @@ class Conveyor(Generic[Source]):
             for entry in chain([entry for entry in self._begun if entry.outcome is None], self._entries()):
                 try:
                     owners[task := self._task(model, entry)] = entry
-                except InputError as error:
-                    entry.outcome, entry.image = error, None
+                except InputError as error:  # a copy, since its traceback holds on to the file's bytes
+                    entry.outcome, entry.image = InputError(*error.args), None
                 else:
                     yield [task]
 

@@ -1,13 +1,17 @@
+import gc
 import re
 import signal
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from typing import get_args
 
 import pytest
 from PIL import Image
 
 from flb_edge import Captioner, FirstLogitBoost, FLBError
+from flb_edge.engine.projector import Patch
+from flb_edge.options import Method
 from tests.support import tiny_llava
 from tests.support.helpers import ASTRONAUT, CAT, COFFEE, ROCKET, json_lines, run_cli
 
@@ -131,3 +135,22 @@ def test_importing_and_help_load_no_native_library():
         "assert not {'llama_cpp', 'numpy', 'PIL', 'torch'} & set(sys.modules)"
     )
     assert subprocess.run([sys.executable, "-c", code], capture_output=True).returncode == 0
+
+
+@pytest.mark.parametrize("method", get_args(Method))
+def test_no_picture_outlives_its_caption(smolvlm, method):
+    """Python's collector counts objects and not megabytes, so a cycle would let a folder's memory grow."""
+
+    def pictures():
+        return sum(type(each) is Patch for each in gc.get_objects())
+
+    gc.collect()
+    gc.disable()
+    try:
+        before = pictures()
+        list(smolvlm.caption_many([CAT, b"no image"], method=method, max_tokens=24))
+        smolvlm.caption(CAT, method=method, max_tokens=24)
+        smolvlm.chat(CAT).ask("Describe this image.", method=method, max_tokens=8)
+        assert pictures() == before
+    finally:
+        gc.enable()

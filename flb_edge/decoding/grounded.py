@@ -1,7 +1,7 @@
 """The grounded method: boost what the picture adds, say the main thing first, and check before saying."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from contextlib import closing
 from dataclasses import replace
 
@@ -12,7 +12,7 @@ from flb_edge.decoding.judging import Fault, Judge
 from flb_edge.decoding.lengths import PLANS, LengthPlan
 from flb_edge.decoding.nouns import singular
 from flb_edge.decoding.pen import Pen
-from flb_edge.decoding.steps import Logits, Program, Rule, Sampling, Say, Scene
+from flb_edge.decoding.steps import Program, Rule, Sampling, Say, Scene
 from flb_edge.decoding.witness import Witness
 from flb_edge.decoding.writing import Written
 from flb_edge.options import CaptionOptions, Profile
@@ -23,6 +23,11 @@ _REFUSALS_IN_A_ROW = 8
 # Left alone, the model dwells on its subject. These turn it to the rest of the picture.
 _CUES = (" In the background,", " There is also")
 _LAST_CUES = (" The lighting", " The scene")
+
+
+def _unboosted(beta: float) -> Rule:
+    """Not a method of Composer: that cycle would keep each picture in memory until Python next collects."""
+    return lambda tokens, logits: cut_off(logits[0], logits[0], beta)
 
 
 class Composer:
@@ -47,7 +52,7 @@ class Composer:
         cap = self._options.max_tokens or plan.max_tokens
         finish: FinishReason = "stop"
         if self._profile.opening and not self._options.prompt:
-            with closing(self._pen(PLANS["short"].prompt, self._unboosted)) as pen:
+            with closing(self._pen(PLANS["short"].prompt, _unboosted(self._profile.beta))) as pen:
                 finish = yield from self._open(pen, cap)
         if finish == "stop" and not plan.is_met_by(self._said):
             with closing(self._pen(self._options.prompt or PLANS["long"].prompt, self._rule)) as pen:
@@ -66,9 +71,6 @@ class Composer:
     def _pen(self, question: str, rule: Rule) -> Pen:
         self._pens.append(Pen(self._scene.ask(question), self._scene.vocabulary, rule, self._sampling))
         return self._pens[-1]
-
-    def _unboosted(self, tokens: Sequence[int], logits: Sequence[Logits]) -> Logits:
-        return cut_off(logits[0], logits[0], self._profile.beta)
 
     def _whole_tokens(self, words: Iterable[str]) -> set[int]:
         spellings = (self._scene.vocabulary.encode_after(f" {word}") for word in words)

@@ -2,15 +2,11 @@
 
 import math
 
-from flb_edge.decoding.boost import boost_weight
-from flb_edge.errors import FLBError
-from flb_edge.options import Schedule, check_boost
+import torch
+from transformers import LogitsProcessor
 
-try:
-    import torch
-    from transformers import LogitsProcessor
-except ImportError as error:
-    raise FLBError("this needs the adapt extra: install flb-edge[adapt]") from error
+from flb_edge.decoding.boost import boost_weight
+from flb_edge.options import Schedule, check_boost
 
 
 class FLBLogitsProcessor(LogitsProcessor):
@@ -32,7 +28,7 @@ class FLBLogitsProcessor(LogitsProcessor):
         self._seen = self._first = torch.empty(0)
         self._step = 0
 
-    def __call__(self, input_ids: torch.Tensor, scores: torch.Tensor) -> torch.Tensor:  # type: ignore[override]
+    def __call__(self, input_ids: torch.Tensor, scores: torch.Tensor) -> torch.Tensor:
         if self._follows_on(input_ids):
             self._step += 1
         else:

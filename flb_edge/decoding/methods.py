@@ -11,7 +11,7 @@ from flb_edge.decoding.contrast import contrast, m3id
 from flb_edge.decoding.draft import Draft
 from flb_edge.decoding.grounded import Composer
 from flb_edge.decoding.lengths import PLANS, LengthPlan
-from flb_edge.decoding.steps import History, Logits, Program, Rule, Sampling, Scene, View
+from flb_edge.decoding.steps import Branch, History, Logits, Program, Rule, Sampling, Scene, View, Vocabulary
 from flb_edge.decoding.witness import Witness
 from flb_edge.decoding.writing import Written, write_answer, write_caption
 from flb_edge.options import UNTUNED, CaptionOptions, Profile
@@ -34,7 +34,7 @@ def describe(
 ) -> Program[Written]:
     """Caption the scene, or answer the options' own prompt about it."""
     if options.method != "grounded":
-        return (yield from _write_unchecked(scene, options, rule_for(options), history))
+        return (yield from write_unchecked(start_draft(scene, options, rule_for(options), history), options))
     if written := (yield from _ground(scene, options, options.over(profile), history)):
         return written
     return (yield from describe(scene, replace(options, method="flb"), history=history))
@@ -46,7 +46,7 @@ def _ground(
     """None, with nothing said, where the method cannot apply."""
     if history or (options.prompt and not _ASKS_ONLY_FOR_A_DESCRIPTION.fullmatch(options.prompt.strip())):
         rule = AnchorRule((yield from read_anchor(scene)), profile)
-        return (yield from _write_unchecked(scene, options, rule, history))
+        return (yield from write_unchecked(start_draft(scene, options, rule, history), options))
     with closing(Witness(scene)) as witness:
         if not scene.rewinds or not (yield from witness.is_reliable()):
             return None
@@ -54,17 +54,23 @@ def _ground(
         return (yield from Composer(scene, witness, rule, options, profile).compose(plan_for(options)))
 
 
-def _write_unchecked(scene: Scene, options: CaptionOptions, rule: Rule, history: History) -> Program[Written]:
-    with closing(start_draft(scene, options, rule, history)) as draft:
+def write_unchecked(draft: Draft, options: CaptionOptions) -> Program[Written]:
+    with closing(draft):
         write = write_answer if options.prompt else write_caption
         return replace((yield from write(draft, plan_for(options))), method=options.method)
 
 
 def start_draft(scene: Scene, options: CaptionOptions, rule: Rule, history: History = ()) -> Draft:
-    plan = plan_for(options)
-    branches = [scene.ask(options.prompt or plan.prompt, view, history) for view in views_for(options)]
+    question = options.prompt or plan_for(options).prompt
+    branches = [scene.ask(question, view, history) for view in views_for(options)]
+    return draft_on(branches, scene.vocabulary, options, rule)
+
+
+def draft_on(
+    branches: Sequence[Branch], vocabulary: Vocabulary, options: CaptionOptions, rule: Rule
+) -> Draft:
     sampling = Sampling(options.temperature, options.seed)
-    return Draft(branches, scene.vocabulary, rule, sampling, options.max_tokens or plan.max_tokens)
+    return Draft(branches, vocabulary, rule, sampling, options.max_tokens or plan_for(options).max_tokens)
 
 
 def views_for(options: CaptionOptions) -> list[View]:

@@ -6,9 +6,9 @@ from dataclasses import replace
 from flb_edge.decoding.anchor import AnchorRule, read_anchor
 from flb_edge.decoding.boost import FirstLogitBoost
 from flb_edge.decoding.draft import Draft
-from flb_edge.decoding.methods import plan_for, rule_for
+from flb_edge.decoding.methods import draft_on, rule_for, write_unchecked
 from flb_edge.decoding.steps import Branch, Program, Rule, Sampling, Say, Scene, Vocabulary
-from flb_edge.decoding.writing import Written, write_answer, write_caption
+from flb_edge.decoding.writing import Written
 from flb_edge.options import UNTUNED, CaptionOptions, Profile
 
 JSON_TOKENS = 400
@@ -24,10 +24,7 @@ def answer(
     else:
         options = _stepped_down(options)
         rule = rule_for(options)
-    plan, sampling = plan_for(options), Sampling(options.temperature, options.seed)
-    with closing(Draft([branch], vocabulary, rule, sampling, options.max_tokens or plan.max_tokens)) as draft:
-        write = write_answer if options.prompt else write_caption
-        return replace((yield from write(draft, plan)), method=options.method)
+    return (yield from write_unchecked(draft_on([branch], vocabulary, options, rule), options))
 
 
 def answer_in_json(

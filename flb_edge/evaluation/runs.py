@@ -87,9 +87,11 @@ class Run:
             raise FLBError(f"another process is writing to {self.folder}") from error
 
     def _agree_on(self, settings: Mapping[str, Any]) -> None:
-        # Read even with no answers yet, so that somebody else's file of that name is not replaced.
-        before = self.settings() if (self.folder / SETTINGS).exists() or self._journal.read() else {}
-        before = before if self._journal.read() else {}
+        before: dict[str, Any] = {}
+        if self._journal.read():
+            before = self.settings()
+        elif (self.folder / SETTINGS).exists():
+            self.settings()  # somebody else's file of that name must not be replaced
         for name, value in settings.items():
             if before.get(name, value) != value:
                 raise UsageError(

@@ -40,10 +40,9 @@ def main() -> None:
         for photo in PHOTOS:
             for rule in RULES:
                 model = captioner.model
-                with closing(model.look(load_image(photo), "low")) as scene, closing(model.loop()) as loop:
-                    loop.add(None, timed(scene, Arm.named(rule)))
-                    while loop:
-                        runs[rule] += [event for _, event in loop.round() if isinstance(event, tuple)]
+                with closing(model.look(load_image(photo), "low")) as scene:
+                    events = model.run(timed(scene, Arm.named(rule)))
+                    runs[rule] += [event for event in events if isinstance(event, tuple)]
     figures: dict[str, object] = {}
     for rule, each in runs.items():
         first, token, in_rule = map(median, zip(*each, strict=True))

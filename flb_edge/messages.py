@@ -62,17 +62,17 @@ def _read_part(part: object) -> str | bytes:
         case {"type": "text" | "input_text" | "output_text", "text": str(text)}:
             return text
         case {"type": "image_url" | "input_image", "image_url": str(url) | {"url": str(url)}}:
-            return read_data_url(url)
+            return _read_data_url(url)
     raise InputError("each part of a message must be a text or an image_url")
 
 
 def _read_bare_image(image: object) -> bytes:
     if not isinstance(image, str):
         raise InputError("each image must be base64 text")
-    return read_data_url(image) if ":" in image[:16] else _read_base64(image)
+    return _read_data_url(image) if ":" in image[:16] else _read_base64(image)
 
 
-def read_data_url(url: str) -> bytes:
+def _read_data_url(url: str) -> bytes:
     header, _, payload = url.partition(",")
     if not (header.lower().startswith("data:") and header.lower().endswith(";base64")):
         raise InputError("an image must be a base64 data: URL; links and paths are never opened")

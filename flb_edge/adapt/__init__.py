@@ -1,4 +1,4 @@
-"""What needs PyTorch and transformers. The rest of the package imports this only when asked to."""
+"""What needs PyTorch and transformers. Nothing else in the package imports this."""
 
 from importlib.util import find_spec
 

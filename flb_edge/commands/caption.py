@@ -37,8 +37,7 @@ _folder_options = shared.all_of(
 @click.option("--max-tokens", type=int, help="Stop at the last whole sentence within this many tokens.")
 @click.option("--max-chars", type=int, help="The same in characters, as for alt text.")
 @click.option("--method", type=shared.choice(Method), help="How to decode.  [default: grounded]")
-@click.option("--temperature", type=float, help="0 (default) is greedy; 1 is the plain softmax.")
-@click.option("--seed", type=int, help="For temperatures above 0.  [default: 0]")
+@shared.sampling_options
 @shared.json_option
 @_folder_options
 @shared.decoding_options

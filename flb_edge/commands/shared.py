@@ -69,12 +69,16 @@ decoding_options = all_of(
     click.option("--m3id-cap", type=float, help="m3id's largest weight.  [default: 25]"),
 )
 
+sampling_options = all_of(
+    click.option("--temperature", type=float, help="0 (default) is greedy; 1 is the plain softmax."),
+    click.option("--seed", type=int, help="For temperatures above 0.  [default: 0]"),
+)
+
 conversation_options = all_of(
     click.option(
         "--method", type=click.Choice(["grounded", "flb", "cutoff", "plain"]), help="[default: grounded]"
     ),
-    click.option("--temperature", type=float, help="0 (default) is greedy; 1 is the plain softmax."),
-    click.option("--seed", type=int, help="For temperatures above 0.  [default: 0]"),
+    sampling_options,
 )
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")

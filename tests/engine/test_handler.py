@@ -1,6 +1,5 @@
 import json
 import signal
-from http.server import BaseHTTPRequestHandler
 
 import numpy as np
 import pytest
@@ -8,7 +7,7 @@ from llama_cpp import Llama, LlamaGrammar, LlamaRAMCache, LogitsProcessorList
 from llama_cpp.llama_chat_format import Llava15ChatHandler
 
 from flb_edge import FirstLogitBoost, FLBChatHandler, FLBError, load_image
-from tests.support.helpers import CAT, COFFEE, about, data_url, kl, read, serving
+from tests.support.helpers import CAT, COFFEE, about, data_url, kl, noting, read, serving
 
 
 @pytest.fixture
@@ -150,12 +149,7 @@ def test_errors_and_ctrl_c_in_the_hook_reach_the_caller(llama, monkeypatch, capf
 
 def test_no_link_or_path_is_opened(llama):
     requests = []
-
-    class Host(BaseHTTPRequestHandler):
-        def do_GET(self):
-            requests.append(self.path)
-
-    with serving(Host) as url:
+    with serving(noting(requests)) as url:
         for target in (f"{url}/cat.png", CAT.as_uri(), str(CAT)):
             with pytest.raises(FLBError, match="never opened"):
                 llama.create_chat_completion(

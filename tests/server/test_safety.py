@@ -7,7 +7,6 @@ import socket
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
-from http.server import BaseHTTPRequestHandler
 
 import pytest
 from hypothesis import given
@@ -17,7 +16,17 @@ from PIL import Image
 from flb_edge.server import limits
 from tests.commands.test_gpu_faults import FAULTS, PRETEND_GPU
 from tests.server.conftest import SLOWLY, running, wait_until
-from tests.support.helpers import CAT, COFFEE, ROCKET, about, assert_one_line, at_startup, cli, serving
+from tests.support.helpers import (
+    CAT,
+    COFFEE,
+    ROCKET,
+    about,
+    assert_one_line,
+    at_startup,
+    cli,
+    noting,
+    serving,
+)
 
 CHAT = "/v1/chat/completions"
 HELLO = {"messages": [{"role": "user", "content": "Hi"}], "max_tokens": 3}
@@ -96,12 +105,7 @@ def test_key_allowances_and_idle_unloading(tiny_model):
 
 def test_no_url_or_path_is_opened(quick):
     visits = []
-
-    class Recorder(BaseHTTPRequestHandler):
-        def do_GET(self):
-            visits.append(self.path)
-
-    with serving(Recorder) as url:
+    with serving(noting(visits)) as url:
         for place in (f"{url}/a.png", CAT.as_uri(), str(CAT)):
             assert "never opened" in quick.post(CHAT, json=with_images(place)).json()["error"]["message"]
             assert quick.post("/api/generate", json={"prompt": "Hm?", "images": [place]}).status_code == 400

@@ -80,5 +80,10 @@ class FirstLogitBoost:
     def apply(self, scores: Logits, first: Logits, step: int) -> Logits:
         """Equation 7, with no state: `scores` at `step`, boosted by `first`."""
         logits = np.ascontiguousarray(scores, dtype=np.float32)  # the engine's view is strided and slow
-        weight = boost_weight(step, self.gamma, self.lam, self.schedule)
-        return cut_off(logits + np.float32(weight) * first, logits, self.beta, self._penalty)
+        weight = np.float32(boost_weight(step, self.gamma, self.lam, self.schedule))
+        if self._penalty < math.inf:
+            return cut_off(logits + weight * first, logits, self.beta, self._penalty)
+        kept = np.flatnonzero(plausible(logits, self.beta))  # a handful, so the rest need no arithmetic
+        boosted = np.full_like(logits, -np.inf)
+        boosted[kept] = logits[kept] + weight * first[kept]
+        return boosted

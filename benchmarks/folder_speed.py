@@ -16,7 +16,7 @@ CASES: list[tuple[Method, Length, int, int]] = [
     ("grounded", "short", 12, 12),
     ("grounded", "medium", 24, 24),
     ("grounded", "long", 4, 4),
-    *((method, "medium", 4, 4) for method in get_args(Method) if method != "grounded"),
+    *((method, "medium", 4, 4) for method in get_args(Method) if method not in ("grounded", "adapt")),
 ]
 
 

@@ -36,6 +36,16 @@ class Piece:
 
 
 @dataclass(frozen=True)
+class Step:
+    """One step of adaptation: the means over its beams, and how far it moved the gains."""
+
+    reward: float  # before centring
+    sas: float
+    nhp: float
+    update: float  # the Euclidean length of the change
+
+
+@dataclass(frozen=True)
 class Caption:
     text: str
     finish_reason: FinishReason
@@ -46,6 +56,7 @@ class Caption:
     seconds: float  # from reading the image to the last token
     objects: tuple[Sighting, ...] = ()  # those that the text names, if it was checked
     dropped: tuple[Dropped, ...] = ()
+    steps: tuple[Step, ...] = ()
 
     def as_json(self) -> dict[str, object]:
         details = asdict(self) | {"seconds": round(self.seconds, 3)}

@@ -37,6 +37,7 @@ from flb_edge.store.progress import Progress, no_progress
 from flb_edge.store.resolve import resolve_model
 
 if TYPE_CHECKING:
+    from flb_edge.engine.devices import Placement
     from flb_edge.engine.model import Model
 
 _log = logging.getLogger("flb_edge")
@@ -77,6 +78,8 @@ class Captioner:
         self.files = model
         self.profile = load_profile(model)
         self.is_abandoned: Callable[[], bool] = lambda: False  # how a supervisor cancels
+        self._may_download = download
+        self._evaluator: str | None = None  # the one that the model's tutor has
         self._cancellations = 0
         self._turn = threading.Lock()
         self._thread_in_charge: int | None = None
@@ -141,7 +144,7 @@ class Captioner:
         with self.exclusive(), closing(Conveyor(images, options, self.profile)) as conveyor:
             while True:
                 try:
-                    with closing(conveyor.run(self.model)) as entries:
+                    with closing(conveyor.run(self.ready_for(options))) as entries:
                         for entry in entries:
                             done = entry.outcome
                             assert done is not None
@@ -152,6 +155,21 @@ class Captioner:
                     return
                 except EngineError as error:
                     self._fall_back(error)
+
+    def ready_for(self, options: CaptionOptions) -> "Model":
+        """The engine's model. For adapt it is first given a tutor, and loaded again so that it can change."""
+        if options.method == "adapt" and not (self.model.tutor and self._evaluator == options.evaluator):
+            from flb_edge.adapt.evaluator import Evaluator
+            from flb_edge.adapt.tutor import Tutor
+            from flb_edge.adapt.twin import Twin
+
+            self.model.tutor = None  # two twins may not fit
+            twin = Twin(self.files.model)  # first, so that a refusal starts no download
+            evaluator = Evaluator(options.evaluator, download=self._may_download)
+            if not self.model.writable:
+                self._reload(self.model.placement, writable=True)
+            self.model.tutor, self._evaluator = Tutor(self.model, twin, evaluator), options.evaluator
+        return self.model
 
     @contextmanager
     def exclusive(self) -> Iterator[None]:
@@ -217,7 +235,7 @@ class Captioner:
 
     def _write(self, image: Image.Image, options: CaptionOptions, started: float) -> Iterator[str | Caption]:
         with (
-            closing(self.model.look(image, options.detail)) as scene,
+            closing(self.ready_for(options).look(image, options.detail)) as scene,
             closing(self.model.run(describe(scene, options, self.profile))) as events,
         ):
             for event in events:
@@ -234,6 +252,7 @@ class Captioner:
             seconds=time.perf_counter() - started,
             objects=written.objects,
             dropped=written.dropped,
+            steps=written.steps,
         )
 
     def _load(self) -> "Model":
@@ -254,9 +273,7 @@ class Captioner:
     def _fall_back(self, error: EngineError) -> None:
         if self.device == "cpu" or self._devices.needs_gpu:
             raise error
-        checkpoint = self.model.cache.checkpoint
-        self._model = self._move_to_cpu(error)
-        self._model.cache.checkpoint = checkpoint
+        self._move_to_cpu(error)
 
     def _unload(self) -> None:
         if self._model is not None:
@@ -265,9 +282,16 @@ class Captioner:
 
     def _move_to_cpu(self, cause: EngineError) -> "Model":
         from flb_edge.engine.devices import CPU
+
+        self._reload(CPU)  # if this fails too, the GPU was not to blame
+        _log.warning("the GPU failed, so the CPU takes over: %s", cause)
+        return self.model
+
+    def _reload(self, placement: "Placement", writable: bool = False) -> None:
         from flb_edge.engine.model import Model
 
+        before = self._model
         self._unload()
-        model = Model(self.files, CPU, self._devices.threads)  # if this fails too, the GPU was not to blame
-        _log.warning("the GPU failed, so the CPU takes over: %s", cause)
-        return model
+        self._model = Model(self.files, placement, self._devices.threads, writable)
+        if before is not None:
+            self._model.cache.checkpoint = before.cache.checkpoint

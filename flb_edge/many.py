@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 
 Source = TypeVar("Source", bound=ImageSource)
 _READ_AHEAD = 2
-_WIDTH = 12  # more gains little, and all of them are lost if the process is killed
+WIDTH = 12  # more gains little, and all of them are lost if the process is killed
 
 
 @dataclass(eq=False)
@@ -57,7 +57,7 @@ class Conveyor(Generic[Source]):
                 else:
                     yield [task]
 
-        with closing(run_tasks(model, tasks(), _WIDTH)) as outcomes:
+        with closing(run_tasks(model, tasks(), WIDTH)) as outcomes:
             for task, outcome in outcomes:
                 owners.pop(task).outcome = outcome
                 yield from self._finished()
@@ -85,11 +85,13 @@ class Conveyor(Generic[Source]):
         assert entry.image is not None
         options, views = self._options, views_for(self._options)
         scene = model.look(entry.image.result(), options.detail)
-        scene.settle_on(views)
+        adapts = options.method == "adapt"
+        if not adapts:  # the evaluator needs the pixels
+            scene.settle_on(views)
         if model.placement.device == "cpu":  # on a GPU it may be needed again, by the CPU
             entry.image = None
         tokens = options.max_tokens or plan_for(options).max_tokens
-        return Task(scene, describe(scene, options, self._profile), tokens, len(views))
+        return Task(scene, describe(scene, options, self._profile), tokens, len(views), alone=adapts)
 
     def _finished(self) -> Iterator[Entry[Source]]:
         while self._begun and self._begun[0].outcome is not None:

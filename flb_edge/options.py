@@ -8,12 +8,13 @@ from flb_edge.errors import UsageError
 
 Length = Literal["short", "medium", "long"]
 Detail = Literal["low", "medium", "high"]
-Method = Literal["grounded", "plain", "cutoff", "flb", "vcd", "icd", "m3id"]
+Method = Literal["grounded", "plain", "cutoff", "flb", "vcd", "icd", "m3id", "adapt"]
 Schedule = Literal["increasing", "decreasing", "constant"]
 Sidecar = Literal["txt", "caption", "xmp", "jsonl"]
 Device = Literal["auto", "cpu", "gpu"]
 
 DEFAULT_MODEL = "smolvlm-500m"
+DEFAULT_ENCODER = "google/siglip-base-patch16-224"  # the evaluator's
 MAX_SEED = 2**32 - 2  # llama.cpp reads the next value as "random"
 MAX_TOKENS = 4096
 # One of the five instructions that ICD's authors published.
@@ -64,6 +65,7 @@ class Profile:
 
 
 UNTUNED = Profile()
+ADAPT_SETTINGS = ("steps", "beams", "learning_rate", "nhp_weight", "rerank", "with_flb", "evaluator")
 
 
 @dataclass(frozen=True)
@@ -87,6 +89,14 @@ class CaptionOptions:
     disturbance: str = ICD_DISTURBANCE
     m3id_gate: float = 0.3  # M3ID acts while no token is this likely
     m3id_cap: float = 25.0  # on its weight, which would grow without bound
+    # adapt's
+    steps: int = 5
+    beams: int = 5
+    learning_rate: float = 2e-3
+    nhp_weight: float = 1.0  # in the reward, beside SAS
+    rerank: bool = False  # take the final beam with the best reward, not the likeliest
+    with_flb: bool = False  # in the final search
+    evaluator: str | None = None  # a file from `flb-edge train`
 
     def __post_init__(self) -> None:
         if self.prompt is not None and not self.prompt.strip():
@@ -108,6 +118,12 @@ class CaptionOptions:
         check_count("noise step", self.noise_step, 0, 999)
         check_range("M3ID gate", self.m3id_gate, 0, 1)
         check_range("M3ID cap", self.m3id_cap, 0, 10**6)
+        check_count("steps", self.steps, 0, 100)
+        check_count("beams", self.beams, 1, 16)
+        check_range("learning rate", self.learning_rate, 0, 1)
+        check_range("NHP weight", self.nhp_weight, 0, 100)
+        if self.method == "adapt" and self.temperature:
+            raise UsageError("adapt searches with beams, so it takes no temperature")
         if not 0 < len(self.disturbance.strip()) <= MAX_PROMPT_CHARACTERS:
             raise UsageError(f"the disturbance must have 1 to {MAX_PROMPT_CHARACTERS:,} characters")
 
@@ -139,6 +155,13 @@ class CaptionKeywords(TypedDict, total=False):
     disturbance: str
     m3id_gate: float
     m3id_cap: float
+    steps: int
+    beams: int
+    learning_rate: float
+    nhp_weight: float
+    rerank: bool
+    with_flb: bool
+    evaluator: str | None
 
 
 @dataclass(frozen=True)

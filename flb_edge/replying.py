@@ -29,6 +29,8 @@ def reply(
 ) -> Generator[int | Say | Written, None, None]:
     """How many tokens the conversation takes, what the model says, and then the whole."""
     check_length(messages)
+    if options.method == "adapt":
+        raise UsageError("adapt writes captions only; it takes no part in a conversation")
     *earlier, last = messages
     options = replace(options, prompt=last.text if last.text.strip() else None)
     if options.prompt is None:

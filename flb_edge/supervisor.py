@@ -110,8 +110,9 @@ class _Child:
     def _exchange(self, message: object) -> tuple[str, Any]:
         try:
             self._pipe.send(message)
-            while (answer := self._receive())[0] == "warning":
-                _log.warning("%s", answer[1])
+            while (answer := self._receive())[0] == "log":
+                name, level, line = answer[1]
+                logging.getLogger(name).log(level, "%s", line)
         except (EOFError, OSError) as error:
             self._process.join()
             lines = self._stderr.read_text(errors="replace").strip().splitlines()
@@ -135,9 +136,10 @@ def _work(
 
     class Relay(logging.Handler):
         def emit(self, record: logging.LogRecord) -> None:
-            pipe.send(("warning", record.getMessage()))
+            pipe.send(("log", (record.name, record.levelno, record.getMessage())))
 
-    _log.addHandler(Relay(logging.WARNING))
+    _log.addHandler(Relay())
+    _log.setLevel(logging.INFO)  # the parent decides what is shown
     captioner = None
     with suppress(EOFError, BrokenPipeError):  # the parent has gone
         while job := pipe.recv():

@@ -137,7 +137,7 @@ def test_importing_and_help_load_no_native_library():
     assert subprocess.run([sys.executable, "-c", code], capture_output=True).returncode == 0
 
 
-@pytest.mark.parametrize("method", get_args(Method))
+@pytest.mark.parametrize("method", sorted({*get_args(Method)} - {"adapt"}))  # which has its own test
 def test_no_picture_outlives_its_caption(smolvlm, method):
     """Python's collector counts objects and not megabytes, so a cycle would let a folder's memory grow."""
 

@@ -1,8 +1,8 @@
-"""What needs PyTorch and transformers. Nothing else in the package imports this."""
+"""What needs PyTorch and transformers. The rest of the package imports this only when asked to."""
 
 from importlib.util import find_spec
 
 from flb_edge.errors import FLBError
 
-if not (find_spec("torch") and find_spec("transformers")):
+if not all(map(find_spec, ("torch", "transformers"))):
     raise FLBError("this needs the adapt extra: install flb-edge[adapt]")

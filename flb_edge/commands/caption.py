@@ -1,5 +1,6 @@
 """flb-edge caption"""
 
+import logging
 import sys
 from collections.abc import Sequence
 from contextlib import ExitStack
@@ -41,12 +42,14 @@ _folder_options = shared.all_of(
 @shared.json_option
 @_folder_options
 @shared.decoding_options
+@shared.adapt_options
 @shared.model_options
 def caption(paths: tuple[str, ...], **given: Any) -> None:
     """Caption images, or folders of them. A path of - reads one from stdin."""
     writing = shared.settings_from(WriteOptions, given)
     options = writing.leaving_room(shared.settings_from(CaptionOptions, given))
     shared.settings_from(DeviceOptions, given)
+    logging.getLogger("flb_edge.adapt").setLevel(logging.INFO)  # a line for each step
     is_collection = any(given[name] for name in ("write", "shard", "dry_run", "prefix", "suffix"))
     is_collection = is_collection or any(path != "-" and Path(path).is_dir() for path in paths)
     if paths.count("-") > (not is_collection):

@@ -40,6 +40,7 @@ _USUAL_ARMS = "plain-greedy,flb-greedy,grounded-greedy,plain-sampled,flb-sampled
 @click.option("--temperature", type=float, default=1.0, show_default=True, help="Of the sampled arms.")
 @click.option("--embeddings", type=score.PATH, help="Keep encoded photos in this folder, for later runs.")
 @shared.decoding_options
+@shared.adapt_options
 @shared.model_options
 @score.scoring_options
 def evaluate(name: str, labels: tuple[Path, ...], out: Path, **given: Any) -> None:

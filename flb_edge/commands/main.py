@@ -1,5 +1,7 @@
 """The flb-edge command, and how failures become one line and an exit status."""
 
+import atexit
+import gc
 import io
 import logging
 import sys
@@ -7,8 +9,10 @@ from typing import Any
 
 import click
 
+from flb_edge.commands.bench import bench
 from flb_edge.commands.caption import caption
 from flb_edge.commands.chat import chat
+from flb_edge.commands.check import check
 from flb_edge.commands.console import LogToStderr, tell
 from flb_edge.commands.doctor import doctor
 from flb_edge.commands.evaluate import evaluate
@@ -16,6 +20,7 @@ from flb_edge.commands.explain import explain
 from flb_edge.commands.models import models
 from flb_edge.commands.score import score
 from flb_edge.commands.serve import serve
+from flb_edge.commands.train import train
 from flb_edge.commands.tune import tune
 from flb_edge.errors import FLBError, UsageError
 
@@ -46,11 +51,12 @@ class Commands(click.Group):
 
 @click.group(
     cls=Commands,
-    commands=[caption, chat, doctor, evaluate, explain, models, score, serve, tune],
+    commands=[bench, caption, chat, check, doctor, evaluate, explain, models, score, serve, train, tune],
     context_settings={"max_content_width": 110},
 )
 @click.version_option(package_name="flb-edge", prog_name="flb-edge")
 def main() -> None:
     """Offline image captions that do not invent things."""
+    atexit.register(gc.freeze)  # or Python would search every object for cycles on its way out
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8")  # a Windows pipe would otherwise fail on most scripts

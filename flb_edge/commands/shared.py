@@ -69,6 +69,20 @@ decoding_options = all_of(
     click.option("--m3id-cap", type=float, help="m3id's largest weight.  [default: 25]"),
 )
 
+evaluator_option = click.option(
+    "--evaluator", metavar="FILE", help="One from `flb-edge train`.  [default: ours]"
+)
+
+adapt_options = all_of(
+    click.option("--steps", type=int, help="adapt's updates for each photo.  [default: 5]"),
+    click.option("--beams", type=int, help="adapt's captions in each step.  [default: 5]"),
+    click.option("--learning-rate", type=float, help=f"adapt's.  [default: {CaptionOptions.learning_rate}]"),
+    click.option("--nhp-weight", type=float, help="In adapt's reward, beside SAS.  [default: 1]"),
+    click.option("--rerank", is_flag=True, help="adapt: end with the best-rewarded beam, not the likeliest."),
+    click.option("--with-flb", is_flag=True, help="adapt: write the final caption with FLB."),
+    evaluator_option,
+)
+
 sampling_options = all_of(
     click.option("--temperature", type=float, help="0 (default) is greedy; 1 is the plain softmax."),
     click.option("--seed", type=int, help="For temperatures above 0.  [default: 0]"),

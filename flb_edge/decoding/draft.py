@@ -36,7 +36,7 @@ class Draft:
         self.tokens: list[int] = []
         self._rule = rule
         self._sampling = sampling
-        self._max_tokens = min(max_tokens, *(branch.room for branch in branches))
+        self._max_tokens = min([max_tokens, *(branch.room for branch in branches)])
         self._passage_start = 0
 
     def write_token(self, may_end: bool = True) -> Program[FinishReason | None]:

@@ -5,7 +5,9 @@ from collections.abc import Callable, Sequence
 from contextlib import closing
 from dataclasses import replace
 
+from flb_edge.decoding.adaptation import adapt
 from flb_edge.decoding.anchor import AnchorRule, read_anchor
+from flb_edge.decoding.beams import BeamSearch
 from flb_edge.decoding.boost import FirstLogitBoost, cut_off
 from flb_edge.decoding.contrast import contrast, m3id
 from flb_edge.decoding.draft import Draft
@@ -33,6 +35,11 @@ def describe(
     scene: Scene, options: CaptionOptions, profile: Profile = UNTUNED, history: History = ()
 ) -> Program[Written]:
     """Caption the scene, or answer the options' own prompt about it."""
+    if options.method == "adapt":
+        search = beam_search(scene.vocabulary, options)
+        return (
+            yield from adapt(scene, options, search, BoostRule(options) if options.with_flb else search.rule)
+        )
     if options.method != "grounded":
         return (yield from write_unchecked(start_draft(scene, options, rule_for(options), history), options))
     if written := (yield from _ground(scene, options, options.over(profile), history)):
@@ -71,6 +78,12 @@ def draft_on(
 ) -> Draft:
     sampling = Sampling(options.temperature, options.seed)
     return Draft(branches, vocabulary, rule, sampling, options.max_tokens or plan_for(options).max_tokens)
+
+
+def beam_search(vocabulary: Vocabulary, options: CaptionOptions) -> BeamSearch:
+    plan, rule = plan_for(options), rule_for(replace(options, method="plain"))
+    tokens = options.max_tokens or plan.max_tokens
+    return BeamSearch(vocabulary, rule, plan, options.beams, tokens, is_answer=bool(options.prompt))
 
 
 def views_for(options: CaptionOptions) -> list[View]:

@@ -12,6 +12,8 @@ from typing import Any, Protocol, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
+from flb_edge.options import CaptionOptions
+
 Logits = NDArray[np.float32]
 Result = TypeVar("Result")
 
@@ -63,6 +65,19 @@ AS_IT_IS = View()
 History = Sequence[tuple[str, str]]  # earlier questions and their answers
 
 
+class Lesson(Protocol):
+    """Changes the model for one picture."""
+
+    def scores(self, captions: Sequence[str]) -> list[tuple[float, float]]:
+        """Each caption's SAS and NHP."""
+
+    def reinforce(self, question: str, answers: Sequence[Sequence[int]], rewards: Sequence[float]) -> float:
+        """One policy-gradient update, which closes the scene's branches. Returns its size."""
+
+    def close(self) -> None:
+        """Put the model back as it was."""
+
+
 class Scene(Protocol):
     """A picture that the model has already looked at."""
 
@@ -79,6 +94,9 @@ class Scene(Protocol):
 
     def ask(self, question: str, view: View = AS_IT_IS, history: History = ()) -> Branch:
         """A branch on which the model is about to answer."""
+
+    def lesson(self, options: CaptionOptions) -> Lesson:
+        """No other method may run on the model until it is closed."""
 
 
 @dataclass(frozen=True, eq=False)

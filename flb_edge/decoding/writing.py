@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from flb_edge.caption import Dropped, FinishReason, Piece, Sighting
+from flb_edge.caption import Dropped, FinishReason, Piece, Sighting, Step
 from flb_edge.decoding import sentences
 from flb_edge.decoding.draft import Draft, Passage
 from flb_edge.decoding.lengths import LengthPlan
@@ -21,6 +21,7 @@ class Written:
     objects: tuple[Sighting, ...] = ()
     dropped: tuple[Dropped, ...] = ()
     pieces: tuple[Piece, ...] = ()
+    steps: tuple[Step, ...] = ()
 
 
 def write_caption(draft: Draft, plan: LengthPlan) -> Program[Written]:

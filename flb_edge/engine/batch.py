@@ -24,6 +24,7 @@ class Task(Generic[Result]):
     program: Program[Result]
     tokens: int  # about how many it may write
     sequences: int = 1  # each beyond the first has its own view of the picture
+    alone: bool = False  # it changes the model while it runs
 
     @property
     def cells(self) -> int:
@@ -45,7 +46,8 @@ def run_tasks(
 
     def fits(tasks: set[Task[Any]]) -> bool:
         cells = sum(task.cells for task in tasks) + sum(scene.cells for scene in {t.scene for t in tasks})
-        return cells <= budget and sum(task.sequences for task in tasks) <= width
+        is_narrow = sum(task.sequences for task in tasks) <= width
+        return cells <= budget and is_narrow and not any(task.alone for task in tasks)
 
     queue = upcoming()
     usual_size = model.cache.usual_size

@@ -42,13 +42,16 @@ class Entry(NamedTuple):
     wants_logits: bool = False
 
 
-def open_llama(model: Path, handler: LlamaChatCompletionHandler, placement: Placement, threads: int) -> Llama:
+def open_llama(
+    model: Path, handler: LlamaChatCompletionHandler, placement: Placement, threads: int, writable: bool
+) -> Llama:
     native.capture_model_log()
     on_gpu = placement.layers != 0
     with native.attempt(f"load the model {model}"), _streams_left_alone():
         return Llama(
             str(model),
             chat_handler=handler,
+            use_mmap=not writable,
             n_ctx=8,  # Context replaces it
             n_gpu_layers=placement.layers,
             offload_kqv=on_gpu,

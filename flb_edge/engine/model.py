@@ -14,8 +14,9 @@ from flb_edge.engine.context import open_llama
 from flb_edge.engine.devices import Placement
 from flb_edge.engine.handler import FLBChatHandler
 from flb_edge.engine.loop import Loop
+from flb_edge.engine.paging import release_mapped_pages
 from flb_edge.engine.recent import RecentEmbeddings
-from flb_edge.engine.scene import Scene, Stage
+from flb_edge.engine.scene import Scene, Stage, Tutor
 from flb_edge.engine.threads import usable_cores
 from flb_edge.errors import InputError
 from flb_edge.options import Detail
@@ -23,12 +24,16 @@ from flb_edge.store.gguf_files import ModelFiles
 
 
 class Model:
-    def __init__(self, files: ModelFiles, placement: Placement, threads: int | None = None) -> None:
-        self.placement = placement
+    def __init__(
+        self, files: ModelFiles, placement: Placement, threads: int | None = None, writable: bool = False
+    ) -> None:
+        self.placement, self.writable = placement, writable
+        self.tutor: Tutor | None = None  # the adapt extra's, once that is asked for
         handler = FLBChatHandler(files.projector, use_gpu=placement.projector_on_gpu)
         with ExitStack() as on_failure:
-            self.llama = open_llama(files.model, handler, placement, threads or usable_cores())
+            self.llama = open_llama(files.model, handler, placement, threads or usable_cores(), writable)
             on_failure.callback(self.llama.close)
+            release_mapped_pages(files.model)
             self.reader = handler.reader(self.llama)
             self.cache = Cache(self.llama)
             on_failure.pop_all()
@@ -43,7 +48,7 @@ class Model:
         return int(4 * llama_cpp.llama_model_n_layer(model) * heads * head_width)
 
     def look(self, image: Image.Image, detail: Detail) -> Scene:
-        return Scene(self.reader, self.cache, image, detail)
+        return Scene(self.reader, self.cache, image, detail, self.tutor)
 
     def stage(self) -> Stage:
         return Stage(self.cache)
@@ -71,4 +76,5 @@ class Model:
                     yield event
 
     def close(self) -> None:
+        self.tutor = None
         self.llama.close()

@@ -7,13 +7,15 @@ import numpy as np
 from PIL import Image
 
 from flb_edge.decoding.contrast import diffuse
-from flb_edge.decoding.steps import AS_IT_IS, History, View
+from flb_edge.decoding.steps import AS_IT_IS, History, Lesson, View
 from flb_edge.engine.cache import Branch, Cache, Stem
 from flb_edge.engine.projector import Picture
 from flb_edge.engine.prompt import Head, Prompt, count_cells
 from flb_edge.engine.reader import Reader
 from flb_edge.engine.templates import Turn
-from flb_edge.options import Detail
+from flb_edge.options import CaptionOptions, Detail
+
+Tutor = Callable[["Scene", CaptionOptions], Lesson]
 
 
 class Stage:
@@ -32,13 +34,15 @@ class Stage:
 
 
 class Scene(Stage):
-    def __init__(self, reader: Reader, cache: Cache, image: Image.Image, detail: Detail) -> None:
+    def __init__(
+        self, reader: Reader, cache: Cache, image: Image.Image, detail: Detail, tutor: Tutor | None
+    ) -> None:
         super().__init__(cache)
         self.vocabulary = reader.vocabulary
         self.rewinds = cache.rewinds
         self.confidences: dict[str, float] = {}
-        self._reader = reader
-        self._look: Callable[..., Picture] = partial(reader.projector.look, image, detail)
+        self.image = image
+        self._reader, self._detail, self._tutor = reader, detail, tutor
         self._pictures: dict[tuple[int, int] | None, Picture] = {}
         self.cells = count_cells(reader.prompt([Turn("user", [self.picture()])]).head)
 
@@ -54,14 +58,18 @@ class Scene(Stage):
             opening = []
         return self.begin(self._reader.prompt([*turns, Turn("user", [*opening, question])]))
 
+    def lesson(self, options: CaptionOptions) -> Lesson:
+        assert self._tutor is not None, "Captioner.ready_for comes first"
+        return self._tutor(self, options)
+
     def settle_on(self, views: Sequence[View]) -> None:
         """Let go of the pixels, which many scenes could not afford. No other noise can be asked for."""
         for view in views:
             self.picture(view.noise)
-        del self._look
+        del self.image
 
     def picture(self, noise: tuple[int, int] | None = None) -> Picture:
         if noise not in self._pictures:
             distort = noise and partial(diffuse, step=noise[0], random=np.random.default_rng(noise[1]))
-            self._pictures[noise] = self._look(distort)
+            self._pictures[noise] = self._reader.projector.look(self.image, self._detail, distort)
         return self._pictures[noise]

@@ -82,9 +82,10 @@ class Arm:
         self, scene: Scene, options: CaptionOptions, profile: Profile, history: History
     ) -> Program[Answer]:
         """With a length, the finished caption. Without, the model's raw text, as papers score it."""
-        if self.rule == "grounded" and options.prompt == PAPER_PROMPT:  # it has no raw text
+        has_no_raw_text = self.rule in ("grounded", "adapt")
+        if has_no_raw_text and options.prompt == PAPER_PROMPT:
             options = replace(options, prompt=None, length=options.length or "long")
-        if options.length or self.rule == "grounded":
+        if options.length or has_no_raw_text:
             written = yield from describe(scene, options, self.profile(profile), history)
             return Answer(written.text, written.tokens, [], written.method != options.method)
         rule = self.rule_for(options, scene.vocabulary)

@@ -17,7 +17,7 @@ from flb_edge.evaluation.benchmark import Item
 from flb_edge.evaluation.embeddings import EmbeddingStore
 from flb_edge.evaluation.runs import Result, Run
 from flb_edge.images import load_photo
-from flb_edge.options import MAX_SEED, UNTUNED, CaptionOptions, Profile
+from flb_edge.options import ADAPT_SETTINGS, MAX_SEED, UNTUNED, CaptionOptions, Profile
 from flb_edge.store.gguf_files import ModelFiles
 from flb_edge.store.shelf import sha256
 
@@ -33,11 +33,17 @@ class Experiment:
     embeddings: Path | None = None
     profile: Profile = UNTUNED
 
+    @property
+    def _adapts(self) -> bool:
+        return any(arm.rule == "adapt" for arm in self.arms)
+
     def settings(self, files: ModelFiles) -> dict[str, Any]:
         """Everything that must stay the same within a run. Arms, seeds and photos may be added."""
         shared, paper = asdict(self.options), asdict(self.options.over(UNTUNED))
         shared |= {name: paper[name] for name in ("gamma", "lam", "beta", "schedule")}
         del shared["method"], shared["seed"], shared["confidence"], shared["max_chars"]
+        if not self._adapts:
+            shared = {name: value for name, value in shared.items() if name not in ADAPT_SETTINGS}
         if any(arm.rule == "grounded" for arm in self.arms):
             shared["profile"] = asdict(self.options.over(self.profile))
         weights = f"{sha256(files.model)[:16]}+{sha256(files.projector)[:16]}"
@@ -49,6 +55,10 @@ class Experiment:
             raise UsageError(f"{raw_only[0].name} scores raw text only, so it takes no --length")
         if not self.options.temperature and any(arm.sampled for arm in self.arms):
             raise UsageError("a sampled arm needs a temperature above 0")
+        if self._adapts and any(item.is_dialogue for item in self.items):
+            raise UsageError("adapt writes captions only; it takes no part in a conversation")
+        for arm in self.arms:
+            arm.options(self.options)
         missing = [item.photo for item in self.items if not item.photo.is_file()]
         if missing:
             others = f", and so are {len(missing) - 1} more" if missing[1:] else ""
@@ -85,7 +95,10 @@ class Experiment:
         """Saves each result before yielding it."""
         from flb_edge.engine.batch import Task, run_tasks
 
-        run, model = Run(self.folder), captioner.model
+        run = Run(self.folder)
+        with captioner.exclusive():
+            for arm in self.arms:
+                model = captioner.ready_for(arm.options(self.options))
         if self.embeddings:
             model.reader.projector.remember = EmbeddingStore(self.embeddings, captioner.files.projector)
 
@@ -93,7 +106,16 @@ class Experiment:
             scene, source = model.look(load_photo(item.photo), self.options.detail), _source(item)
             tokens = self.options.max_tokens or plan_for(self.options).max_tokens
             tokens *= len(item.questions) if item.is_dialogue else 1
-            return [Task(scene, self._trial(scene, item, source, *t), tokens, t[0].sequences) for t in trials]
+            return [
+                Task(
+                    scene,
+                    self._trial(scene, item, source, arm, seed),
+                    tokens,
+                    arm.sequences,
+                    arm.rule == "adapt",
+                )
+                for arm, seed in trials
+            ]
 
         photos = (tasks(item, trials) for item, trials in self.remaining())
         with captioner.exclusive(), closing(run_tasks(model, photos)) as results:

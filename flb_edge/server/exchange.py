@@ -14,7 +14,7 @@ from flb_edge.errors import InputError
 from flb_edge.messages import read_messages
 from flb_edge.options import MAX_SEED, CaptionOptions, Form
 from flb_edge.replying import check_length
-from flb_edge.server.limits import check_images
+from flb_edge.server.limits import check_images, served
 from flb_edge.supervisor import Job
 
 Json = dict[str, Any]
@@ -86,7 +86,7 @@ def options_from(
         "seed": seed and seed % (MAX_SEED + 1),
         "max_tokens": max_tokens,
     }
-    return replace(defaults, **{name: value for name, value in chosen.items() if value is not None})
+    return served(replace(defaults, **{name: value for name, value in chosen.items() if value is not None}))
 
 
 def reply_job(

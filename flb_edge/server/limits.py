@@ -7,6 +7,7 @@ from starlette.responses import Response
 
 from flb_edge.errors import FLBError, InputError, UsageError
 from flb_edge.images import count_pixels
+from flb_edge.options import CaptionOptions
 
 BODY_BYTES = 32 * 2**20
 UPLOAD_SECONDS = 30
@@ -37,6 +38,12 @@ def check_images(images: Sequence[bytes]) -> None:
                 raise Refusal(413, f"image {number} is too large: the limit is {PIXELS // 10**6} megapixels")
         except InputError as error:
             raise InputError(f"image {number}: {error}") from error
+
+
+def served(options: CaptionOptions) -> CaptionOptions:
+    if options.method == "adapt":
+        raise UsageError("adapt takes gigabytes and a download, so a request cannot ask for it")
+    return options
 
 
 def status_of(error: FLBError) -> int:

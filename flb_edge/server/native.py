@@ -10,7 +10,7 @@ from flb_edge.errors import UsageError
 from flb_edge.explanation import Explanation, explain
 from flb_edge.options import CaptionOptions
 from flb_edge.server.exchange import Exchange, Json, line
-from flb_edge.server.limits import check_images
+from flb_edge.server.limits import check_images, served
 
 _SETTINGS = {
     **dict.fromkeys(("prompt", "length", "method", "detail"), str),
@@ -50,4 +50,4 @@ def _options(settings: Mapping[str, str], defaults: CaptionOptions) -> CaptionOp
             chosen[name] = _SETTINGS[name](settings[name])
         except ValueError as error:
             raise UsageError(f"{name} must be a number, not {settings[name]!r:.40}") from error
-    return replace(defaults, **chosen)
+    return served(replace(defaults, **chosen))

@@ -134,3 +134,20 @@ def test_the_report_is_self_contained_and_keeps_text_as_text(labels, tmp_path):
     assert [tag for tag, _ in tags].count("svg") == 4 and "script" not in dict(tags)
     assert [(a.get("src") or a["href"])[:10] for _, a in tags if a.keys() & {"src", "href"}] == ["data:image"]
     assert '<mark class="true">cat</mark>' in page and '<mark class="false">dog</mark>' in page
+
+
+def test_an_adapted_arm_leaves_the_others_alone(command, tmp_path, tiny):
+    assert (
+        cli(
+            *command, "--arms", "adapt,flb", "--length", "long", "--learning-rate", 0.5, "--steps", 1
+        ).exit_code
+        == 0
+    )
+    answers = {(result.id, result.arm): result.answers[0] for result in Run(tmp_path / "run").results()}
+    assert len(answers) == 6 and Run(tmp_path / "run").settings()["steps"] == 1
+    expected = [
+        tiny.caption(photo, method="flb", length="long", max_tokens=12).text
+        for photo in (CAT, COFFEE, ROCKET)
+    ]
+    assert [text for (_, arm), text in answers.items() if arm == "flb-greedy"] == expected
+    assert_one_line(cli(*command, "--arms", "adapt-sampled"), 2, "no temperature")

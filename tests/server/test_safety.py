@@ -127,6 +127,7 @@ REFUSALS = {
     ),
     "list of objects": (400, {"messages": "Hi"}),
     "temperature": (400, HELLO | {"temperature": -1}),
+    "cannot ask for it": (400, HELLO | {"method": "adapt"}),
     "n must be 1": (400, HELLO | {"n": 2}),
 }
 
@@ -142,6 +143,7 @@ def test_refusals_do_not_wait_for_the_model(slow):
         assert slow.post("/caption", content=iter([bytes(2**20)] * 33)).status_code == 413
         assert "not valid JSON" in slow.post("/api/chat", content=b"[" * 10**5).json()["error"]
         assert "must be a number" in slow.post("/caption?seed=x", content=CAT.read_bytes()).json()["error"]
+        assert slow.post("/caption?method=adapt", content=CAT.read_bytes()).status_code == 400
         assert slow.get("/v1/nothing").json()["error"]["message"] == "not found"
         assert requests_at(slow) == 1
 

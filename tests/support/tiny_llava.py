@@ -21,7 +21,7 @@ def _matrix(random, *shape, gain=1.0):
     return (gain * random.standard_normal(shape) / np.sqrt(shape[-1])).astype(np.float32)
 
 
-def _finish(writer, tensors):
+def finish(writer, tensors):
     for name, values in tensors.items():
         writer.add_tensor(name, values.astype(np.float32))
     writer.write_header_to_file()
@@ -66,7 +66,7 @@ def _write_model(path, width, chat_template, random):
         block |= {"attn_output": _matrix(random, width, width), "ffn_down": _matrix(random, width, 128)}
         block |= {"ffn_gate": _matrix(random, 128, width), "ffn_up": _matrix(random, 128, width)}
         tensors |= {f"blk.{layer}.{name}.weight": values for name, values in block.items()}
-    _finish(writer, tensors)
+    finish(writer, tensors)
 
 
 def _write_projector(path, text_width, random, width=32):
@@ -99,4 +99,4 @@ def _write_projector(path, text_width, random, width=32):
     }
     for name, values in layers.items():
         tensors |= {f"{name}.weight": values, f"{name}.bias": np.zeros(len(values))}
-    _finish(writer, tensors)
+    finish(writer, tensors)

@@ -1,37 +1,48 @@
-"""Builds the pinned llama-cpp-python with this folder's patches: `python -m patches.build [FOLDER]`.
+"""Builds the pinned llama-cpp-python with this folder's patches: `python -m patches.build`."""
 
-CMAKE_ARGS chooses the back end, as it does for the stock package.
-"""
-
+import os
 import subprocess
 import sys
 import tarfile
 import tempfile
 from pathlib import Path
 
-from flb_edge.installing import ENGINE
+import click
+
+from flb_edge.installing import BACKENDS, ENGINE, board_of_this_machine, build_environment
 
 PIP = (sys.executable, "-m", "pip")
+PATCHES = sorted(Path(__file__).resolve().parent.glob("*.patch"))
 
 
-def patched_source(folder: Path) -> Path:
+def download_source(folder: Path) -> Path:
     subprocess.run(
         [*PIP, "download", "--no-deps", "--no-binary", "llama-cpp-python", ENGINE, "-d", folder], check=True
     )
     with tarfile.open(next(folder.glob("*.tar.gz"))) as archive:
         archive.extractall(folder / "source", filter="data")
     (source,) = (folder / "source").iterdir()
-    for patch in sorted(Path(__file__).resolve().parent.glob("*.patch")):
-        subprocess.run(["patch", "--strip=1", "--fuzz=0", "--input", patch], cwd=source, check=True)
     return source
 
 
-def main(destination: str = "dist") -> None:
+def apply(patch: Path, source: Path) -> None:
+    subprocess.run(["patch", "--strip=1", "--fuzz=0", "--forward", "--input", patch], cwd=source, check=True)
+
+
+@click.command()
+@click.option("--backend", type=click.Choice(BACKENDS), default="cpu", show_default=True)
+@click.option("--out", type=click.Path(path_type=Path), default="dist", show_default=True)
+def main(backend: str, out: Path) -> None:
+    """Build a patched wheel. Your own CMAKE_ARGS are added to the back end's."""
+    needed = build_environment(backend, board_of_this_machine())
+    flags = " ".join(each.get("CMAKE_ARGS", "") for each in (needed, os.environ))
     with tempfile.TemporaryDirectory() as folder:
-        subprocess.run(
-            [*PIP, "wheel", "--no-deps", patched_source(Path(folder)), "-w", destination], check=True
-        )
+        source = download_source(Path(folder))
+        for patch in PATCHES:
+            apply(patch, source)
+        environment = {**needed, **os.environ, "CMAKE_ARGS": flags.strip()}
+        subprocess.run([*PIP, "wheel", "--no-deps", source, "-w", out], env=environment, check=True)
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    main()

@@ -1,55 +1,112 @@
 import os
+import shutil
 import subprocess
 import sys
+from pathlib import Path
 
+import llama_cpp
 import numpy as np
 import pytest
+from click.testing import CliRunner
 from gguf import GGMLQuantizationType
 
 from flb_edge.store.convert import convert_smolvlm
-from patches.build import patched_source
+from patches import build
 from tests.engine.test_reference import download
 from tests.support.helpers import ROOT, kl
 
-LOGITS = """
+START = """
+import sys, llama_cpp
+llama = llama_cpp.Llama(sys.argv[1], n_threads=1, verbose=False)
+"""
+FAULTS = {
+    "logit-bias": """
+calls = []
+processors = llama_cpp.LogitsProcessorList([lambda ids, scores: calls.append(1) or scores])
+bias = {llama.tokenize(b"~", False)[-1]: 99}
+answer = llama.create_completion("a", max_tokens=3, logits_processor=processors, logit_bias=bias)
+print(answer["choices"][0]["text"] == "~~~", len(calls) == 3, len(processors) == 1)
+""",
+    "hook-exceptions": """
+for fault in (ValueError, KeyboardInterrupt, SystemExit):
+    def hook(ids, scores):
+        raise fault
+    try:
+        llama.create_completion("a", max_tokens=3, logits_processor=llama_cpp.LogitsProcessorList([hook]))
+        print(False)
+    except fault:
+        print(True)
+""",
+}
+MEASUREMENTS = """
 import sys, numpy
 from flb_edge import Captioner, load_image
 from tests.support.helpers import CAT, COFFEE, ROCKET, read
-model, rows = Captioner(sys.argv[1]).model, []
+model, rows, embeddings = Captioner(sys.argv[1]).model, [], []
+model.reader.projector.remember = lambda digest, encode: embeddings.append(encode()) or embeddings[-1]
 for photo in (CAT, COFFEE, ROCKET):
     scene = model.look(load_image(photo), "low")
     rows += read(model, *[scene.ask(f"Describe it in {n} words.") for n in range(2, 21)])
     scene.close()
-numpy.save(sys.argv[2], rows)
+numpy.savez(sys.argv[2], logits=rows, embeddings=embeddings)
 """
 
 
-def logits(model, folder, **env):
-    command = [sys.executable, "-c", LOGITS, model, folder / "logits"]
-    subprocess.run(command, env=os.environ | env, cwd=ROOT, check=True)
-    return np.load(folder / "logits.npy")
+def python(code, *arguments, engine=""):
+    command, env = [sys.executable, "-c", code, *arguments], os.environ | {"PYTHONPATH": str(engine)}
+    return subprocess.run(command, env=env, cwd=ROOT, check=True, stdout=subprocess.PIPE, text=True).stdout
 
 
-def patched_library(folder):
-    source, build = patched_source(folder) / "vendor/llama.cpp", folder / "build"
-    options = ["-DCMAKE_BUILD_TYPE=Release", "-DLLAMA_BUILD_COMMON=OFF", "-DLLAMA_BUILD_APP=OFF"]
-    subprocess.run(["cmake", "-S", source, "-B", build, *options], check=True)
-    subprocess.run(["cmake", "--build", build, "-j", str(os.cpu_count()), "--target", "ggml-cpu"], check=True)
-    return str(build / "bin/libggml-cpu.so")
+@pytest.mark.parametrize("name", FAULTS)
+def test_a_python_patch_cures_its_fault(name, tmp_path, tiny_model):
+    installed = Path(llama_cpp.__file__).parent
+    if "custom_sampler.error" in (installed / "_internals.py").read_text():
+        pytest.skip("the installed engine is already patched")
+    shutil.copytree(installed, tmp_path / "llama_cpp")
+    build.apply(ROOT / f"patches/{name}.patch", tmp_path)
+    assert python(START + FAULTS[name], tiny_model).split() == ["False"] * 3
+    assert python(START + FAULTS[name], tiny_model, engine=tmp_path).split() == ["True"] * 3
+
+
+def test_the_build_adds_the_users_flags_to_the_back_ends(monkeypatch):
+    calls = []
+    monkeypatch.setattr(build, "download_source", lambda folder: folder)
+    monkeypatch.setattr(subprocess, "run", lambda command, **options: calls.append(options))
+    CliRunner().invoke(build.main, ["--backend", "jetson"], env={"CMAKE_ARGS": "-DMINE=1"})
+    assert len(calls) == len(build.PATCHES) + 1
+    assert calls[-1]["env"]["CMAKE_ARGS"].endswith("-DGGML_CUDA_NO_VMM=ON -DMINE=1")
+
+
+@pytest.fixture(scope="module")
+def patched(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("patched")
+    build.main(["--out", str(folder)], standalone_mode=False)
+    shutil.unpack_archive(next(folder.glob("*.whl")), folder, "zip")
+    return folder
 
 
 @pytest.mark.slow
-@pytest.mark.skipif(sys.platform != "linux", reason="swaps the CPU library with LD_PRELOAD")
-def test_the_patched_kernels_are_as_close_to_f16_as_the_stock_ones(tmp_path, smolvlm_files):
+def test_the_patched_wheel_has_mtmd_and_no_common_library(patched):
+    assert any(patched.glob("llama_cpp/lib/*mtmd*")) and not any(patched.rglob("*llama-common*"))
+
+
+@pytest.mark.slow
+def test_the_patched_kernels_are_as_close_to_f16_as_the_stock_ones(patched, tmp_path, smolvlm_files):
     """Not to each other: 8-bit activations turn any change of rounding into noise of that size."""
+
+    def measured(model, engine=""):
+        python(MEASUREMENTS, model, tmp_path / "found", engine=engine)
+        return dict(np.load(tmp_path / "found.npz"))
+
+    def errors(found):
+        divergence = np.mean(list(map(kl, exact["logits"], found["logits"])))
+        return np.array([divergence, np.std(found["embeddings"] - exact["embeddings"])])
+
     f16 = tmp_path / "f16.gguf"
     convert_smolvlm(
         download("smolvlm-256m"), f16, tmp_path / "mmproj.gguf", matrices=GGMLQuantizationType.F16
     )
-    exact = logits(f16, tmp_path)
-    builds = ({}, {"LD_PRELOAD": patched_library(tmp_path)})
-    stock, patched = (
-        np.mean(list(map(kl, exact, logits("smolvlm-256m", tmp_path, **env)))) for env in builds
-    )
-    print(f"KL from F16: {stock:.4f} stock, {patched:.4f} patched")
-    assert patched < 1.5 * stock
+    exact = measured(f16)
+    stock, ours = errors(measured("smolvlm-256m")), errors(measured("smolvlm-256m", patched))
+    print(f"KL and the embeddings' error, from F16: {stock} stock, {ours} patched")
+    assert (ours < 1.5 * stock).all()

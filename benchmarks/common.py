@@ -3,6 +3,7 @@
 import json
 import os
 import platform
+import shutil
 import subprocess
 import sys
 import time
@@ -11,9 +12,14 @@ from dataclasses import dataclass
 from importlib.resources import files
 from pathlib import Path
 
+from huggingface_hub import snapshot_download
+
 from flb_edge.engine.threads import usable_cores
+from flb_edge.options import DEFAULT_MODEL
+from flb_edge.store.catalogue import catalogue
 
 RESULTS = Path(__file__).parent / "results"
+SCRATCH = Path("build/benchmarks")
 PHOTOS = [Path(str(files("skimage") / "data" / name)) for name in ("rocket.jpg", "coffee.png", "chelsea.png")]
 
 
@@ -24,11 +30,18 @@ class Process:
     stdout: str
 
 
-def time_process(*arguments: object) -> Process:
-    """Run Python with `arguments`, from process start to exit."""
+def time_process(*arguments: object, program: object = sys.executable, engine: Path | None = None) -> Process:
+    """From process start to exit. `engine` is an unpacked wheel, to use in place of the installed one."""
+    environment = {
+        **os.environ,
+        "PYTHONDONTWRITEBYTECODE": "",
+        **({"PYTHONPATH": str(engine)} if engine else {}),
+    }
     started = time.perf_counter()
-    command = [sys.executable, *map(str, arguments)]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, text=True) as process:
+    command = list(map(str, (program, *arguments)))
+    with subprocess.Popen(
+        command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, text=True, env=environment
+    ) as process:
         assert process.stdout is not None
         stdout = process.stdout.read()
         _, status, usage = os.wait4(process.pid, 0)
@@ -36,6 +49,19 @@ def time_process(*arguments: object) -> Process:
         raise SystemExit(f"failed: {' '.join(command)}")
     peak = usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024)
     return Process(round(time.perf_counter() - started, 2), round(peak / 1e6), stdout)
+
+
+def patched_engine() -> Path:
+    """The wheel from `python -m patches.build`, unpacked."""
+    if not (wheels := sorted(Path("dist").glob("llama_cpp_python-*.whl"))):
+        raise SystemExit("run `python -m patches.build` first")
+    shutil.unpack_archive(wheels[-1], SCRATCH / "patched", "zip")
+    return SCRATCH.resolve() / "patched"
+
+
+def published_weights() -> Path:
+    files = ["*.json", "model.safetensors"]
+    return Path(snapshot_download(catalogue()[DEFAULT_MODEL].repository, allow_patterns=files))
 
 
 def photos_in(folder: str, count: int) -> list[Path]:

@@ -1,0 +1,1 @@
+"""One caption by flb-edge and by each of its peers."""

@@ -15,7 +15,7 @@ from flb_edge.options import CaptionKeywords, CaptionOptions
 ARMS: dict[str, dict[str, CaptionKeywords]] = {
     "tune": {
         "beam search": {"steps": 0},
-        **{f"rate {rate}": {"learning_rate": rate} for rate in (5e-4, 2e-3, 8e-3)},
+        **{f"rate {rate}": {"learning_rate": rate} for rate in (5e-4, 1e-3, 2e-3)},
     },
     "test": {
         "beam search": {"steps": 0},

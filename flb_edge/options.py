@@ -92,7 +92,7 @@ class CaptionOptions:
     # adapt's
     steps: int = 5
     beams: int = 5
-    learning_rate: float = 2e-3
+    learning_rate: float = 5e-4
     nhp_weight: float = 1.0  # in the reward, beside SAS
     rerank: bool = False  # take the final beam with the best reward, not the likeliest
     with_flb: bool = False  # in the final search

@@ -12,6 +12,7 @@ from flb_edge.caption import Step
 from flb_edge.decoding.beams import Beam, BeamSearch
 from flb_edge.decoding.steps import Lesson, Program, Rule, Say, Scene
 from flb_edge.decoding.writing import Written
+from flb_edge.errors import InputError
 from flb_edge.options import CaptionOptions
 
 _log = logging.getLogger("flb_edge.adapt")
@@ -20,9 +21,10 @@ _log = logging.getLogger("flb_edge.adapt")
 def adapt(scene: Scene, options: CaptionOptions, search: BeamSearch, final_rule: Rule) -> Program[Written]:
     question = options.prompt or search.plan.prompt
     steps: list[Step] = []
+    searches = [search] * options.steps + [replace(search, rule=final_rule)]
     with closing(scene.lesson(options)) as lesson:
-        for number in range(1, options.steps + 1):
-            beams = yield from search.run(scene.ask(question))
+        beams = yield from searches[0].run(scene.ask(question))
+        for number, following in enumerate(searches[1:], start=1):
             rewards, sas, nhp = _rewards(lesson, beams, options)
             centred = (rewards - rewards.mean()).tolist()
             update = lesson.reinforce(question, [beam.tokens for beam, _ in beams], centred)
@@ -30,7 +32,11 @@ def adapt(scene: Scene, options: CaptionOptions, search: BeamSearch, final_rule:
             _log.info(
                 "step %d of %d: mean reward %.3f, update %.3f", number, options.steps, rewards.mean(), update
             )
-        beams = yield from replace(search, rule=final_rule).run(scene.ask(question))
+            try:
+                beams = yield from following.run(scene.ask(question))
+            except InputError:
+                _log.warning("step %d left the model without words, so the caption is from before it", number)
+                break
         _, written = beams[int(_rewards(lesson, beams, options)[0].argmax()) if options.rerank else 0]
     yield Say(written.text)
     return replace(written, method="adapt", steps=tuple(steps))

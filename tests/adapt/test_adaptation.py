@@ -128,6 +128,14 @@ def test_gains_come_back_after_a_fault(tiny, monkeypatch, fault):
     assert np.array_equal(first_logits(tiny), before)
 
 
+def test_an_update_that_wrecks_the_model_costs_no_caption(tiny, monkeypatch, caplog):
+    unadapted = tiny.caption(CAT, **BRIEF | {"steps": 0}).text
+    gains = tiny.model.tutor.gains
+    wrecked = {name: values * np.nan for name, values in gains.original.items()}
+    monkeypatch.setattr(Lesson, "reinforce", lambda *arguments: gains.write(wrecked) or 1.0)
+    assert tiny.caption(CAT, **BRIEF).text == unadapted and "without words" in caplog.text
+
+
 def test_ctrl_c_cannot_leave_the_gains_half_restored(tiny):
     before, gains = first_logits(tiny), tiny.ready_for(ADAPT).tutor.gains
     gains.write({name: 2 * values for name, values in gains.original.items()})

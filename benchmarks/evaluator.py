@@ -60,7 +60,7 @@ def figures(values: Logits, examples: Sequence[Example]) -> dict[str, object]:
 
 def main(coco: str, features: str) -> None:
     store, pairs = FeatureStore(Encoders(), Path(features)), Path(coco, "pairs.jsonl")
-    parts = {part: CaptionedPhotos(Path(coco, f"{part}.jsonl")) for part in ("train", "tune", "test")}
+    parts = {part: CaptionedPhotos.listed(Path(coco, f"{part}.jsonl")) for part in ("train", "tune", "test")}
     training = encode(parts["train"].generated(2) + parts["train"].pairs(pairs), store)
     judges: dict[str, Callable[[Sequence[Triplet]], Logits]] = {
         "shipped": partial(logits, Head.load(SHIPPED)),

@@ -1,6 +1,5 @@
 """Captioner: the library's front door."""
 
-import logging
 import os
 import threading
 import time
@@ -17,8 +16,9 @@ from flb_edge.conversation import Conversation
 from flb_edge.decoding.methods import describe
 from flb_edge.decoding.steps import Say
 from flb_edge.decoding.writing import Written
-from flb_edge.errors import Cancelled, EngineError, FLBError, InputError, UsageError
+from flb_edge.errors import Cancelled, EngineError, InputError, UsageError
 from flb_edge.images import WORKING_SIDE, ImageSource, load_image
+from flb_edge.loading import Loader
 from flb_edge.many import Conveyor, Source
 from flb_edge.messages import Message
 from flb_edge.options import (
@@ -37,11 +37,7 @@ from flb_edge.store.progress import Progress, no_progress
 from flb_edge.store.resolve import resolve_model
 
 if TYPE_CHECKING:
-    from flb_edge.engine.devices import Placement
     from flb_edge.engine.model import Model
-
-_log = logging.getLogger("flb_edge")
-_log.addHandler(logging.NullHandler())  # or Python would print warnings for an app that has set up no log
 
 
 class Captioner:
@@ -72,19 +68,16 @@ class Captioner:
         download: bool = True,
         progress: Progress = no_progress,
     ) -> None:
-        self._devices = DeviceOptions(device, gpu_layers, projector_device, threads)
+        devices = DeviceOptions(device, gpu_layers, projector_device, threads)
         if not isinstance(model, ModelFiles):
             model = resolve_model(model, mmproj, download=download, progress=progress)
         self.files = model
         self.profile = load_profile(model)
         self.is_abandoned: Callable[[], bool] = lambda: False  # how a supervisor cancels
-        self._may_download = download
-        self._evaluator: str | None = None  # the one that the model's tutor has
         self._cancellations = 0
         self._turn = threading.Lock()
         self._thread_in_charge: int | None = None
-        self._model: Model | None = None
-        self._model = self._load()
+        self._loader = Loader(model, devices, download)
 
     @property
     def device(self) -> str:
@@ -93,9 +86,7 @@ class Captioner:
     @property
     def model(self) -> "Model":
         """The engine's model, for this package's own use."""
-        if self._model is None:
-            raise FLBError("the captioner is closed")
-        return self._model
+        return self._loader.model
 
     def caption(self, image: ImageSource, **options: Unpack[CaptionKeywords]) -> Caption:
         """Caption a path, bytes, a binary file or a PIL image."""
@@ -154,22 +145,11 @@ class Captioner:
                             )
                     return
                 except EngineError as error:
-                    self._fall_back(error)
+                    self._loader.fall_back(error)
 
     def ready_for(self, options: CaptionOptions) -> "Model":
-        """The engine's model. For adapt it is first given a tutor, and loaded again so that it can change."""
-        if options.method == "adapt" and not (self.model.tutor and self._evaluator == options.evaluator):
-            from flb_edge.adapt.evaluator import Evaluator
-            from flb_edge.adapt.tutor import Tutor
-            from flb_edge.adapt.twin import Twin
-
-            self.model.tutor = None  # two twins may not fit
-            twin = Twin(self.files.model)  # first, so that a refusal starts no download
-            evaluator = Evaluator(options.evaluator, download=self._may_download)
-            if not self.model.writable:
-                self._reload(self.model.placement, writable=True)
-            self.model.tutor, self._evaluator = Tutor(self.model, twin, evaluator), options.evaluator
-        return self.model
+        """The engine's model, with whatever the options' method needs."""
+        return self._loader.ready_for(options)
 
     @contextmanager
     def exclusive(self) -> Iterator[None]:
@@ -186,12 +166,11 @@ class Captioner:
             self._thread_in_charge = threading.get_ident()
             try:
                 checkpoint()
-                self.model.cache.checkpoint = checkpoint
+                self._loader.watch(checkpoint)
                 yield
             finally:
                 self._thread_in_charge = None
-                if self._model is not None:
-                    self._model.cache.checkpoint = lambda: None
+                self._loader.watch()
 
     def cancel(self) -> None:
         """From any thread: every call that is running or waiting raises Cancelled. Later ones work."""
@@ -199,7 +178,7 @@ class Captioner:
 
     def close(self) -> None:
         with nullcontext() if self._thread_in_charge == threading.get_ident() else self._turn:
-            self._unload()
+            self._loader.close()
 
     def __enter__(self) -> Self:
         return self
@@ -216,7 +195,7 @@ class Captioner:
                 said = streaming
                 yield event
         except EngineError as error:
-            self._fall_back(error)
+            self._loader.fall_back(error)
             if said:  # the CPU might word it differently, and streamed text cannot be taken back
                 raise
             yield from work()
@@ -254,44 +233,3 @@ class Captioner:
             dropped=written.dropped,
             steps=written.steps,
         )
-
-    def _load(self) -> "Model":
-        try:
-            from flb_edge.engine import devices
-            from flb_edge.engine.model import Model
-        except (ImportError, RuntimeError, OSError) as error:
-            raise FLBError(f"llama-cpp-python does not load: {error}; see `flb-edge doctor`") from error
-        placement = None
-        try:
-            placement = devices.place(self.files, self._devices)
-            return Model(self.files, placement, self._devices.threads)
-        except EngineError as error:
-            if placement == devices.CPU or self._devices.needs_gpu:
-                raise
-            return self._move_to_cpu(error)
-
-    def _fall_back(self, error: EngineError) -> None:
-        if self.device == "cpu" or self._devices.needs_gpu:
-            raise error
-        self._move_to_cpu(error)
-
-    def _unload(self) -> None:
-        if self._model is not None:
-            self._model.close()
-            self._model = None
-
-    def _move_to_cpu(self, cause: EngineError) -> "Model":
-        from flb_edge.engine.devices import CPU
-
-        self._reload(CPU)  # if this fails too, the GPU was not to blame
-        _log.warning("the GPU failed, so the CPU takes over: %s", cause)
-        return self.model
-
-    def _reload(self, placement: "Placement", writable: bool = False) -> None:
-        from flb_edge.engine.model import Model
-
-        before = self._model
-        self._unload()
-        self._model = Model(self.files, placement, self._devices.threads, writable)
-        if before is not None:
-            self._model.cache.checkpoint = before.cache.checkpoint

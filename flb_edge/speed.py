@@ -46,10 +46,11 @@ def timed(scene: Scene, options: CaptionOptions, rule: Rule) -> Program[Timing]:
 
     times = [time.perf_counter()]
     with closing(start_draft(scene, options, timed_rule)) as draft:
+        if (room := draft.branches[0].room) < (options.max_tokens or 0):
+            raise InputError(f"only {room} tokens fit in the model's context")
         while not (yield from draft.write_token(may_end=False)):
             times.append(time.perf_counter())
-    if (later := len(times) - 2) + 1 != options.max_tokens:
-        raise InputError(f"only {later + 1} tokens fit in the model's context")
+    later = len(times) - 2
     return Timing(times[1] - times[0], (times[-1] - times[1]) / later, in_rule / later)
 
 

@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import torch
@@ -26,7 +27,7 @@ class Features(NamedTuple):
 
 class Encoders:
     def __init__(self, name: str = DEFAULT_ENCODER, *, download: bool = True) -> None:
-        self.name = name
+        self.name = str(Path(name).resolve()) if Path(name).is_dir() else name
         try:
             self._model, self._processor = _load(name, download)
         except (OSError, ValueError, ImportError) as error:
@@ -76,7 +77,8 @@ def _features(pooled: torch.Tensor, tokens: torch.Tensor) -> Features:
 def _load(name: str, download: bool) -> tuple[Any, Any]:
     """From the disk if it is there, so that only the first run uses the network."""
 
-    def load(**where: Any) -> tuple[Any, Any]:
+    def load(local_files_only: bool) -> tuple[Any, Any]:
+        where: Any = {"local_files_only": local_files_only, "trust_remote_code": False}
         model = transformers.AutoModel.from_pretrained(name, dtype=torch.float32, **where)
         return model.eval(), transformers.AutoProcessor.from_pretrained(name, **where)
 
@@ -86,7 +88,7 @@ def _load(name: str, download: bool) -> tuple[Any, Any]:
         if not download or is_offline():
             raise FLBError(f"the encoder {name} is not stored and downloads are off; run once online")
         _log.warning("downloading the encoder %s", name)
-        return load()
+        return load(local_files_only=False)
 
 
 @contextmanager

@@ -36,12 +36,13 @@ class Twin:
         self.gain_names = [f"{layer}.{norm}.weight" for layer in self._layers for norm in _NORMS]
         self.gain_names.append(_OUTPUT_NORM)
         self._embeddings = tensors[_EMBEDDINGS]
-        matrices = {
-            name: tensors.get(name, self._embeddings)  # the output layer may be tied to the embeddings
-            for name in (_OUTPUT, *(f"{layer}.{kind}.weight" for layer in self._layers for kind in _MATRICES))
-        }
-        if others := sorted(tensors.keys() - {_EMBEDDINGS, *self.gain_names, *matrices}):
-            raise _unsupported(f"this one also has {others[0]}")
+        tensors.setdefault(_OUTPUT, self._embeddings)  # the two may be tied
+        names = [_OUTPUT, *(f"{layer}.{kind}.weight" for layer in self._layers for kind in _MATRICES)]
+        if odd := sorted(
+            tensors.keys() ^ {_EMBEDDINGS, *self.gain_names, *names}, key=lambda name: name not in tensors
+        ):
+            raise _unsupported(f"this one {'also has' if odd[0] in tensors else 'lacks'} {odd[0]}")
+        matrices = {name: tensors[name] for name in names}
         self._head_width = int(matrices["blk.0.attn_q.weight"].shape[1]) // settings["attention.head_count"]
         self._epsilon = settings["attention.layer_norm_rms_epsilon"]
         self._frequencies = _frequencies(settings, self._head_width)

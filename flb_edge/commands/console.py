@@ -82,7 +82,10 @@ def write_page(path: Path, page: str) -> None:
 
 class LogToStderr(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
-        tell(record.getMessage())
+        from tqdm import tqdm
+
+        with tqdm.external_write_mode(sys.stderr):  # above any progress bar
+            tell(record.getMessage())
 
 
 @contextmanager

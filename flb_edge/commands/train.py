@@ -31,7 +31,10 @@ def train(
     encoder: str,
     features: Path | None,
 ) -> None:
-    """Train the evaluator of `flb-edge check` on captioned photos. Needs the adapt extra."""
+    """Train the evaluator of `flb-edge check` on captioned photos. Needs the adapt extra.
+
+    LABELS is JSON Lines with file_name and captions, or a folder of photos with .txt or .caption files.
+    """
     from flb_edge.adapt import training
     from flb_edge.adapt.encoders import Encoders
     from flb_edge.adapt.examples import CaptionedPhotos
@@ -39,7 +42,9 @@ def train(
 
     if out.exists():
         raise UsageError(f"{out} exists, so it is left alone")
-    captioned = CaptionedPhotos(labels, photos)
+    captioned = (
+        CaptionedPhotos.in_folder(labels) if labels.is_dir() else CaptionedPhotos.listed(labels, photos)
+    )
     examples = captioned.generated(negatives) + (captioned.pairs(pairs) if pairs else [])
     if len(examples) < _FEWEST_EXAMPLES:
         raise InputError(
@@ -57,4 +62,4 @@ def train(
         )
     trained_on = f"{len(examples)} pairs for {len(images)} photos of {labels.name}"
     tell(f"training on {trained_on}")
-    training.train(triplets, encoder, trained_on).save(out)
+    training.train(triplets, encoders.name, trained_on).save(out)

@@ -187,7 +187,11 @@ def test_the_command_shows_each_step(tiny_model):
 
 @pytest.mark.parametrize(
     ("architecture", "tensor", "words"),
-    [("qwen2", "output.weight", "this one is qwen2"), ("llama", "rope_freqs.weight", "also has rope_freqs")],
+    [
+        ("qwen2", "output.weight", "this one is qwen2"),
+        ("llama", "rope_freqs.weight", "also has rope_freqs"),
+        ("llama", "output.weight", "lacks output_norm"),
+    ],
 )
 def test_other_kinds_of_model_are_refused(tmp_path, architecture, tensor, words):
     writer = gguf.GGUFWriter(tmp_path / "other.gguf", architecture)

@@ -1,12 +1,16 @@
 import json
 import shutil
+from pathlib import Path
 
 import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
+from transformers import CLIPConfig, CLIPImageProcessor, CLIPModel, CLIPProcessor, CLIPTokenizer
 
-from flb_edge.adapt.encoders import Features
+from flb_edge import FLBError
+from flb_edge.adapt.encoders import Encoders, Features
+from flb_edge.adapt.evaluator import Evaluator
 from flb_edge.adapt.head import Head
 from flb_edge.adapt.negatives import Negatives
 from flb_edge.adapt.training import Triplet, train
@@ -78,3 +82,27 @@ def test_bad_input_to_check():
     assert_one_line(cli("check", CAT, " "), 2, "empty")
     assert_one_line(cli("check", CAT, "a" * 10_001), 2, "too long")
     assert_one_line(cli("check", CAT, "A cat.", "--evaluator", CAT), 1, "not an evaluator")
+
+
+def test_another_encoder_and_a_folder_of_sidecars_as_users_save_them(tmp_path, monkeypatch):
+    letters = [letter + end for letter in "abcdefghijklmnopqrstuvwxyz." for end in ("", "</w>")]
+    vocabulary = {token: id for id, token in enumerate([*letters, "<|startoftext|>", "<|endoftext|>"])}
+    small = {"hidden_size": 16, "intermediate_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2}
+    text = small | {"vocab_size": 56, "max_position_embeddings": 24, "bos_token_id": 54, "eos_token_id": 55}
+    monkeypatch.chdir(tmp_path)
+    CLIPModel(CLIPConfig(text_config=text, vision_config=small, projection_dim=8)).save_pretrained("clip")
+    CLIPProcessor(CLIPImageProcessor(), CLIPTokenizer(vocabulary, [])).save_pretrained("clip")
+    for (photo, captions), encoding in zip(CAPTIONS.items(), ("utf-8", "utf-8-sig", "utf-16"), strict=True):
+        Path(shutil.copy(photo, tmp_path)).with_suffix(".txt").write_text("\r\n".join(captions), encoding)
+    train = ("train", ".", "--out", "mine", "--negatives", 3, "--encoder")
+    Path("pairs.jsonl").write_text('{"id": 7, "true": "A cat.", "false": "A dog."}')
+    assert_one_line(cli(*train, "clip", "--pairs", "pairs.jsonl"), 1, "no pair")
+    assert "9 pairs for 3 photos" in cli(*train, "clip").stderr
+    monkeypatch.chdir("clip")
+    pieces = [score.text for score in Evaluator("../mine").check(CAT, CAPTIONS[COFFEE][1] * 2).sentences]
+    assert len(pieces) > 1 and " ".join(pieces) == CAPTIONS[COFFEE][1] * 2
+
+
+def test_an_encoder_is_not_downloaded_when_that_is_forbidden():
+    with pytest.raises(FLBError, match="downloads are off"):
+        Encoders("nobody/nothing", download=False)

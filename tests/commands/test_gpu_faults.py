@@ -54,6 +54,12 @@ def test_the_cpu_takes_over_with_one_line(caption, tiny, fault):
     assert [line["caption"] for line in lines] == [tiny.caption(photo).text for photo in (CAT, COFFEE, CAT)]
 
 
+def test_adapt_shows_its_steps_from_the_child(caption):
+    result = caption("pass", "--method", "adapt", "--steps", 1, "--max-tokens", 4)
+    assert [line["device"] for line in json_lines(result.stdout)] == ["cuda0"] * 3
+    assert result.stderr.count("step 1 of 1") == result.stderr.count("\n") == 3
+
+
 @pytest.mark.parametrize("fault", FAULTS)
 def test_device_gpu_fails_instead(caption, fault):
     result = caption(FAULTS[fault], "--device", "gpu")

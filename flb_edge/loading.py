@@ -16,9 +16,10 @@ _log.addHandler(logging.NullHandler())  # or Python would print warnings for an 
 
 
 class Loader:
+    _model: "Model | None" = None
+
     def __init__(self, files: ModelFiles, options: DeviceOptions, download: bool) -> None:
         self._files, self._options, self._download = files, options, download
-        self._model: Model | None = None
         self._evaluator: str | None = None  # the one that the model's tutor has
         self._checkpoint: Callable[[], None] = lambda: None
         try:

@@ -1,4 +1,5 @@
 import gc
+import shutil
 import subprocess
 import sys
 import threading
@@ -92,11 +93,13 @@ def test_cancel_stops_the_work_in_hand_and_no_later_work(tiny, monkeypatch):
     assert tiny.caption(CAT).text == expected
 
 
-def test_close_frees_the_memory(smolvlm_files):
+def test_close_frees_the_memory(smolvlm_files, tmp_path):
+    # A copy, since loading also pages out what other captioners have mapped of the same file.
+    folder = shutil.copytree(smolvlm_files.model.parent, tmp_path / "model")
     gc.collect()
     before, kept = psutil.Process().memory_info().rss, []
     for _ in range(3):
-        with Captioner(smolvlm_files) as captioner:
+        with Captioner(folder) as captioner:
             kept.append(captioner)
             captioner.chat().ask("Hi", max_tokens=2)
             loaded = psutil.Process().memory_info().rss

@@ -4,7 +4,7 @@ PHOTOS is how many. Captions that results/ already holds are kept.
 """
 
 import sys
-from statistics import mean
+from statistics import mean, stdev
 
 from benchmarks.chair import compare, open_chair
 from benchmarks.common import RESULTS, publish
@@ -52,9 +52,8 @@ def main(part: str, labels: str, synonyms: str, photos: str) -> None:
             "tokens": f"{mean(x['tokens'] for x in lines):.0f}",
         }
         if gains := [line["rewards"][-1] - line["rewards"][0] for line in lines if line["rewards"]]:
-            figures[arm]["reward rises"] = (
-                f"on {sum(gain > 0 for gain in gains)} photos; mean {mean(gains):+.4f}"
-            )
+            rises, margin = sum(gain > 0 for gain in gains), 1.96 * stdev(gains) / len(gains) ** 0.5
+            figures[arm]["reward rises"] = f"on {rises} photos; mean {mean(gains):+.3f} +/- {margin:.3f}"
     publish(f"adaptation_{part}", figures)
 
 

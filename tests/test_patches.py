@@ -42,13 +42,17 @@ MEASUREMENTS = """
 import sys, numpy
 from flb_edge import Captioner, load_image
 from tests.support.helpers import CAT, COFFEE, ROCKET, read
-model, rows, embeddings = Captioner(sys.argv[1]).model, [], []
+model, rows, steps, embeddings = Captioner(sys.argv[1]).model, [], [], []
 model.reader.projector.remember = lambda digest, encode: embeddings.append(encode()) or embeddings[-1]
 for photo in (CAT, COFFEE, ROCKET):
     scene = model.look(load_image(photo), "low")
     rows += read(model, *[scene.ask(f"Describe it in {n} words.") for n in range(2, 21)])
+    read(model, branch := scene.ask("Describe it."))
+    for token in scene.vocabulary.encode_after(" The image shows one thing in the middle, which is lit."):
+        branch.extend([token])
+        steps += read(model, branch)
     scene.close()
-numpy.savez(sys.argv[2], logits=rows, embeddings=embeddings)
+numpy.savez(sys.argv[2], batched=rows, singly=steps, embeddings=embeddings)
 """
 
 
@@ -99,8 +103,8 @@ def test_the_patched_kernels_are_as_close_to_f16_as_the_stock_ones(patched, tmp_
         return dict(np.load(tmp_path / "found.npz"))
 
     def errors(found):
-        divergence = np.mean(list(map(kl, exact["logits"], found["logits"])))
-        return np.array([divergence, np.std(found["embeddings"] - exact["embeddings"])])
+        divergences = [np.mean(list(map(kl, exact[way], found[way]))) for way in ("batched", "singly")]
+        return np.array([*divergences, np.std(found["embeddings"] - exact["embeddings"])])
 
     f16 = tmp_path / "f16.gguf"
     convert_smolvlm(
@@ -108,5 +112,5 @@ def test_the_patched_kernels_are_as_close_to_f16_as_the_stock_ones(patched, tmp_
     )
     exact = measured(f16)
     stock, ours = errors(measured("smolvlm-256m")), errors(measured("smolvlm-256m", patched))
-    print(f"KL and the embeddings' error, from F16: {stock} stock, {ours} patched")
+    print(f"KL batched, KL singly and the embeddings' error, from F16: {stock} stock, {ours} patched")
     assert (ours < 1.5 * stock).all()

@@ -14,7 +14,7 @@ from flb_edge.engine.threads import usable_cores
 from flb_edge.options import DEFAULT_MODEL
 from flb_edge.store.resolve import resolve_model
 
-TOKENS, ROUNDS = 100, 3
+TOKENS, ROUNDS = 100, 5
 
 
 def contestants() -> dict[str, Callable[[], Process]]:

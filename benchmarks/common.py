@@ -21,6 +21,7 @@ from flb_edge.store.catalogue import catalogue
 RESULTS = Path(__file__).parent / "results"
 SCRATCH = Path("build/benchmarks")
 PHOTOS = [Path(str(files("skimage") / "data" / name)) for name in ("rocket.jpg", "coffee.png", "chelsea.png")]
+_WHEEL = "llama_cpp_python-*.whl"
 
 
 @dataclass(frozen=True)
@@ -52,10 +53,10 @@ def time_process(*arguments: object, program: object = sys.executable, engine: P
 
 
 def patched_engine() -> Path:
-    """The wheel from `python -m patches.build`, unpacked."""
-    if not (wheels := sorted(Path("dist").glob("llama_cpp_python-*.whl"))):
-        raise SystemExit("run `python -m patches.build` first")
-    shutil.unpack_archive(wheels[-1], SCRATCH / "patched", "zip")
+    """The patched wheel, unpacked. It is built unless dist/ has one."""
+    if not any(Path("dist").glob(_WHEEL)):
+        subprocess.run([sys.executable, "-m", "patches.build"], check=True)
+    shutil.unpack_archive(max(Path("dist").glob(_WHEEL)), SCRATCH / "patched", "zip")
     return SCRATCH.resolve() / "patched"
 
 

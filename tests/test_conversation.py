@@ -1,16 +1,13 @@
-import gc
-import shutil
 import subprocess
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
-import psutil
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from flb_edge import Cancelled, Captioner, InputError
+from flb_edge import Cancelled, InputError
 from flb_edge.decoding.boost import FirstLogitBoost
 from flb_edge.decoding.steps import Say
 from flb_edge.decoding.stops import until
@@ -93,17 +90,23 @@ def test_cancel_stops_the_work_in_hand_and_no_later_work(tiny, monkeypatch):
     assert tiny.caption(CAT).text == expected
 
 
-def test_close_frees_the_memory(smolvlm_files, tmp_path):
-    # A copy, since loading also pages out what other captioners have mapped of the same file.
-    folder = shutil.copytree(smolvlm_files.model.parent, tmp_path / "model")
-    gc.collect()
-    before, kept = psutil.Process().memory_info().rss, []
-    for _ in range(3):
-        with Captioner(folder) as captioner:
-            kept.append(captioner)
-            captioner.chat().ask("Hi", max_tokens=2)
-            loaded = psutil.Process().memory_info().rss
-    assert loaded - before > 150e6 and psutil.Process().memory_info().rss - before < 100e6
+def test_close_frees_the_memory(smolvlm_files):
+    """In a new process. This one has freed memory to reuse, and other captioners' pages to give back."""
+    program = """
+import psutil, sys, flb_edge.engine.model
+from flb_edge import Captioner
+memory = lambda: psutil.Process().memory_info().rss
+before, kept = memory(), []
+for _ in range(3):
+    with Captioner(sys.argv[1]) as captioner:
+        kept.append(captioner)
+        captioner.chat().ask("Hi", max_tokens=2)
+        loaded = memory()
+print(loaded - before, memory() - before)
+"""
+    printed = subprocess.check_output([sys.executable, "-c", program, smolvlm_files.model.parent])
+    loaded, left = map(int, printed.split())
+    assert loaded > 150e6 and left < 100e6
 
 
 def test_the_library_prints_nothing_even_when_it_falls_back(tiny_model):

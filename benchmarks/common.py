@@ -60,6 +60,10 @@ def patched_engine() -> Path:
     return SCRATCH.resolve() / "patched"
 
 
+def both_engines() -> dict[str, Path | None]:
+    return {"unpatched": None, "patched": patched_engine()}
+
+
 def published_weights() -> Path:
     files = ["*.json", "model.safetensors"]
     return Path(snapshot_download(catalogue()[DEFAULT_MODEL].repository, allow_patterns=files))

@@ -7,7 +7,7 @@ import numpy as np
 from gguf import GGMLQuantizationType
 
 from benchmarks.chair import compare, generate, open_chair
-from benchmarks.common import SCRATCH, patched_engine, publish, published_weights, time_process
+from benchmarks.common import SCRATCH, both_engines, publish, published_weights, time_process
 from benchmarks.logits_along import LOGITS
 from flb_edge.evaluation.runs import Journal
 from flb_edge.options import DEFAULT_MODEL
@@ -39,7 +39,7 @@ def divergence(build: str) -> dict[str, float]:
 
 
 def main(labels: str, synonyms: str) -> None:
-    chair, engines = open_chair(labels, synonyms), {"unpatched": None, "patched": patched_engine()}
+    chair, engines = open_chair(labels, synonyms), both_engines()
     arms = {}
     for build, engine in engines.items():
         options = ("--arms", "flb", "--max-tokens", TOKENS, "--embeddings", SCRATCH / build)

@@ -5,13 +5,13 @@ import sys
 import tempfile
 from statistics import median
 
-from benchmarks.common import Process, patched_engine, photos_in, publish, time_process
+from benchmarks.common import Process, both_engines, photos_in, publish, time_process
 
 COUNT, ROUNDS = 12, 3
 
 
 def main(source: str) -> None:
-    engines = {"unpatched": None, "patched": patched_engine()}
+    engines = both_engines()
     runs: dict[str, list[Process]] = {build: [] for build in engines}
     with tempfile.TemporaryDirectory() as folder:
         for photo in photos_in(source, COUNT):

@@ -18,8 +18,6 @@ from flb_edge.decoding.steps import Say
 from flb_edge.decoding.writing import Written
 from flb_edge.errors import Cancelled, EngineError, InputError, UsageError
 from flb_edge.images import WORKING_SIDE, ImageSource, load_image
-from flb_edge.loading import Loader
-from flb_edge.many import Conveyor, Source
 from flb_edge.messages import Message
 from flb_edge.options import (
     DEFAULT_MODEL,
@@ -31,6 +29,8 @@ from flb_edge.options import (
     Form,
 )
 from flb_edge.replying import reply
+from flb_edge.runtime.batching import Batch, Source
+from flb_edge.runtime.loader import Loader
 from flb_edge.store.gguf_files import ModelFiles
 from flb_edge.store.profiles import load_profile
 from flb_edge.store.progress import Progress, no_progress
@@ -132,10 +132,10 @@ class Captioner:
     def write_many(
         self, images: Iterable[Source], options: CaptionOptions
     ) -> Generator[tuple[Source, Caption | InputError], None, None]:
-        with self.exclusive(), closing(Conveyor(images, options, self.profile)) as conveyor:
+        with self.exclusive(), closing(Batch(images, options, self.profile)) as batch:
             while True:
                 try:
-                    with closing(conveyor.run(self.ready_for(options))) as entries:
+                    with closing(batch.run(self.ready_for(options))) as entries:
                         for entry in entries:
                             done = entry.outcome
                             assert done is not None

@@ -14,8 +14,8 @@ from flb_edge.captioner import Captioner
 from flb_edge.decoding.methods import rule_for, start_draft
 from flb_edge.decoding.steps import Logits, Program, Rule, Scene
 from flb_edge.errors import InputError
-from flb_edge.many import WIDTH
 from flb_edge.options import CaptionOptions, Detail
+from flb_edge.runtime.batching import WIDTH
 
 _ROUNDS = 3
 

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from flb_edge.evaluation.benchmark import Item
     from flb_edge.evaluation.experiment import Experiment
     from flb_edge.evaluation.runs import Result
-    from flb_edge.supervisor import Supervisor
+    from flb_edge.runtime.supervisor import Supervisor
 
 _USUAL_ARMS = "plain-greedy,flb-greedy,grounded-greedy,plain-sampled,flb-sampled"
 

@@ -20,8 +20,8 @@ from flb_edge.commands import shared
 from flb_edge.commands.console import print_caption, print_failure, print_json, printable, progress_bar, tell
 from flb_edge.errors import FLBError, InputError, UsageError
 from flb_edge.options import CaptionOptions, WriteOptions
+from flb_edge.runtime.supervisor import Restart
 from flb_edge.store.resolve import stored_name
-from flb_edge.supervisor import Restart
 
 
 def caption_collection(

@@ -19,7 +19,7 @@ from flb_edge.options import (
 )
 
 if TYPE_CHECKING:
-    from flb_edge.supervisor import Supervisor
+    from flb_edge.runtime.supervisor import Supervisor
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 Settings = TypeVar("Settings", CaptionOptions, DeviceOptions, WriteOptions)
@@ -104,8 +104,8 @@ def settings_from(kind: type[Settings], given: dict[str, Any]) -> Settings:
 
 @contextmanager
 def open_model(given: dict[str, Any]) -> Iterator["Supervisor"]:
+    from flb_edge.runtime.supervisor import Supervisor
     from flb_edge.store.resolve import resolve_model
-    from flb_edge.supervisor import Supervisor
 
     devices = settings_from(DeviceOptions, given)
     with download_progress() as progress:

@@ -10,11 +10,11 @@ from starlette.responses import StreamingResponse
 from starlette.types import Receive, Scope, Send
 
 from flb_edge.errors import EngineError, FLBError
+from flb_edge.runtime.supervisor import Restart
 from flb_edge.server import limits
 from flb_edge.server.exchange import Exchange
 from flb_edge.server.limits import Refusal, error_body, error_response, json_response
 from flb_edge.server.worker import Worker
-from flb_edge.supervisor import Restart
 
 _log = logging.getLogger("flb_edge")
 

@@ -14,8 +14,8 @@ from flb_edge.errors import InputError
 from flb_edge.messages import read_messages
 from flb_edge.options import MAX_SEED, CaptionOptions, Form
 from flb_edge.replying import check_length
+from flb_edge.runtime.supervisor import Job
 from flb_edge.server.limits import check_images, served
-from flb_edge.supervisor import Job
 
 Json = dict[str, Any]
 Value = TypeVar("Value")

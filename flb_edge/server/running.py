@@ -10,10 +10,10 @@ import uvicorn
 
 from flb_edge.errors import FLBError
 from flb_edge.options import CaptionOptions
+from flb_edge.runtime.supervisor import Supervisor
 from flb_edge.server.app import build_app
 from flb_edge.server.guard import Access
 from flb_edge.server.worker import Worker
-from flb_edge.supervisor import Supervisor
 
 
 def listen(host: str, port: int) -> socket.socket:

@@ -7,8 +7,8 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager, suppress
 
 from flb_edge.captioner import Captioner
+from flb_edge.runtime.supervisor import Job, Supervisor
 from flb_edge.server.limits import REQUESTS, Refusal
-from flb_edge.supervisor import Job, Supervisor
 
 
 class Worker:

@@ -34,7 +34,7 @@ class Entry(Generic[Source]):
     outcome: Written | InputError | None = None
 
 
-class Conveyor(Generic[Source]):
+class Batch(Generic[Source]):
     """If `run` fails, it can be run again on another model, and goes on where it stopped."""
 
     def __init__(self, sources: Iterable[Source], options: CaptionOptions, profile: Profile) -> None:

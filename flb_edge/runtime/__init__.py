@@ -1,0 +1,1 @@
+"""Keeping a model alive: placement, fallback, the child process and batching."""

@@ -13,7 +13,7 @@ from flb_edge.decoding.steps import Say
 from flb_edge.decoding.stops import until
 from flb_edge.decoding.writing import Written
 from flb_edge.engine.projector import Projector
-from tests.commands.test_gpu_faults import PRETEND_GPU
+from tests.runtime.test_gpu_faults import PRETEND_GPU
 from tests.support.helpers import CAT, COFFEE, ROCKET, cli, json_lines
 
 

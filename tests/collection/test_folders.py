@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 from flb_edge import Caption, FLBError
 from flb_edge.collection.sidecars import TextSidecars
 from flb_edge.decoding.sentences import within_limit
-from tests.commands.test_gpu_faults import FAULTS, PRETEND_GPU
+from tests.runtime.test_gpu_faults import FAULTS, PRETEND_GPU
 from tests.support.helpers import (
     CAT,
     COFFEE,

@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from flb_edge.server import limits
-from tests.commands.test_gpu_faults import FAULTS, PRETEND_GPU
+from tests.runtime.test_gpu_faults import FAULTS, PRETEND_GPU
 from tests.server.conftest import SLOWLY, running, wait_until
 from tests.support.helpers import (
     CAT,

@@ -18,6 +18,7 @@ from flb_edge.commands.doctor import doctor
 from flb_edge.commands.evaluate import evaluate
 from flb_edge.commands.explain import explain
 from flb_edge.commands.models import models
+from flb_edge.commands.rate import rate
 from flb_edge.commands.score import score
 from flb_edge.commands.serve import serve
 from flb_edge.commands.train import train
@@ -51,7 +52,21 @@ class Commands(click.Group):
 
 @click.group(
     cls=Commands,
-    commands=[bench, caption, chat, check, doctor, evaluate, explain, models, score, serve, train, tune],
+    commands=[
+        bench,
+        caption,
+        chat,
+        check,
+        doctor,
+        evaluate,
+        explain,
+        models,
+        rate,
+        score,
+        serve,
+        train,
+        tune,
+    ],
     context_settings={"max_content_width": 110},
 )
 @click.version_option(package_name="flb-edge", prog_name="flb-edge")

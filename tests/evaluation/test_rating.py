@@ -46,7 +46,7 @@ def shown(sheet):
     """What a rater reads: number -> letter -> text."""
     pictures = {}
     for line in filter(None, (sheet / "captions.txt").read_text("utf-8").splitlines()):
-        if line.endswith(".jpg"):
+        if line.endswith(".png"):
             captions = pictures[line[:-4]] = {}
         else:
             captions[line[0]] = f"{captions.get(line[0], '')} {line.split(' ', 1)[1]}".strip()
@@ -129,14 +129,14 @@ def test_sheets_give_nothing_away(tmp_path):
     sheet = tmp_path / "round" / "sheet-1"
     for path in sheet.iterdir():
         assert not re.search(rb"secret|Exif|art-\d|photo-\d|\bold\b|\"new\"", path.read_bytes()), path
-    assert sorted(Image.open(path).size for path in sheet.glob("00?.jpg")) == [(16, 16)] * 3 + [(512, 1024)]
+    assert sorted(Image.open(path).size for path in sheet.glob("00?.png")) == [(16, 16)] * 3 + [(512, 1024)]
     assert sorted(map(len, shown(sheet).values())) == [1, 2, 2, 2]  # identical captions are merged
 
 
 def test_the_key_names_the_picture_that_the_rater_saw(answered, tmp_path):
     for sheet in json.loads((tmp_path / "round.key.json").read_text())["sheets"]:
         for picture in sheet["pictures"]:
-            copy = Image.open(tmp_path / "round" / sheet["name"] / f"{picture['number']}.jpg")
+            copy = Image.open(tmp_path / "round" / sheet["name"] / f"{picture['number']}.png")
             assert copy.getpixel((8, 8))[0] == pytest.approx(60 * FILES.index(picture["file"]), abs=2)
 
 
@@ -152,11 +152,11 @@ def test_the_seed_alone_sets_the_order(tmp_path):
 
 
 def test_a_caption_cannot_forge_lines_and_may_be_empty_or_missing(tmp_path):
-    captions = ["A dog.\n\n002.jpg\u2028B1 \x1b[2JA cat", ""]
+    captions = ["A dog.\n\n002.png\u2028B1 \x1b[2JA cat", ""]
     save(tmp_path / "new.jsonl", [{"file": f, "caption": c} for f, c in zip(FILES, captions, strict=False)])
     assert "new has captions for only 2 of the 4" in write_sheets().stderr
     texts = [text for each in shown(tmp_path / "round" / "sheet-1").values() for text in each.values()]
-    assert sorted(texts) == sorted([*SYSTEMS["old"], "A dog. 002.jpg B1 [2JA cat", "is empty"])
+    assert sorted(texts) == sorted([*SYSTEMS["old"], "A dog. 002.png B1 [2JA cat", "is empty"])
 
 
 def test_a_rater_checks_a_sheet_without_the_key(answered, tmp_path):
@@ -200,7 +200,7 @@ def test_a_bad_answer_is_refused_with_its_place(tmp_path, line, words):
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
 def test_answers_as_people_save_them(tmp_path, encoding):
     clean = read(tmp_path, "rater: person\n001: A edit 1oa 2f; B keep; A=B\n002: A miss; A")
-    loose = "```\r\nRater: Person\r\n\r\n1 a Edit 1o, 1a, 2F ;b keep; b = a;\r\n002.jpg: A miss; A\r\n```\r\n"
+    loose = "```\r\nRater: Person\r\n\r\n1 a Edit 1o, 1a, 2F ;b keep; b = a;\r\n002.png: A miss; A\r\n```\r\n"
     assert read(tmp_path, loose, encoding) == clean
     assert [mark.rank for mark in clean] == [1, 1, 1]
 

@@ -27,7 +27,7 @@ def read_answers(sheet: Path, pictures: Mapping[str, Captions]) -> list[Mark]:
     numbers = {number.lstrip("0"): number for number in pictures}
     marks: dict[str, list[Mark]] = {}
     for place, line in lines[1:]:
-        start = re.match(r"0*(\d+)(?:\.jpg)?\s*:?", line)
+        start = re.match(r"0*(\d+)(?:\.png)?\s*:?", line)
         if not start or start[1] not in numbers:
             raise InputError(f"{place}: it must begin with the number of a picture on this sheet")
         number = numbers[start[1]]

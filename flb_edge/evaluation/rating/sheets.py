@@ -79,14 +79,14 @@ def _write_sheet(
     folder.mkdir(parents=True)
     shown, hidden, lines = [], [], []
     for number, picture in pictures:
-        load_photo(picture.path, max_side=MAX_SIDE).save(folder / f"{number}.jpg", quality=90)
+        load_photo(picture.path, max_side=MAX_SIDE).save(folder / f"{number}.png", compress_level=1)
         texts = sorted(set(picture.captions.values()))
         letters = dict(zip(chance.sample(texts, len(texts)), ascii_uppercase, strict=False))
         captions = {letter: split_sentences(text) if text else [] for text, letter in letters.items()}
         shown.append({"number": number, "captions": list(captions.values())})
         systems = [{"name": name, "letter": letters[text]} for name, text in picture.captions.items()]
         hidden.append(shown[-1] | {"file": picture.path.name, "systems": systems})
-        lines.append(f"{number}.jpg")
+        lines.append(f"{number}.png")
         for letter, sentences in captions.items():
             lines += [f"{letter}{n} {text}" for n, text in enumerate(sentences, 1)] or [f"{letter} is empty"]
         lines.append("")

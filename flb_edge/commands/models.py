@@ -38,7 +38,7 @@ def list_models(as_json: bool) -> None:
 @models.command()
 @click.argument("name", default=DEFAULT_MODEL)
 def pull(name: str) -> None:
-    """Download a model now, or repair a damaged one."""
+    """Download a model now, or check a stored one and repair it."""
     from flb_edge.store import resolve
 
     with download_progress() as progress:
@@ -60,7 +60,7 @@ def remove(name: str) -> None:
 @click.argument("name")
 @click.argument("destination", type=click.Path(path_type=Path))
 def export(name: str, destination: Path) -> None:
-    """Copy a stored model into DESTINATION, to carry it elsewhere."""
+    """Check a stored model and copy it into DESTINATION, to carry it elsewhere."""
     from flb_edge.store import carry, resolve
 
     click.echo(printable(str(carry.export_model(resolve.stored_name(name), destination))))

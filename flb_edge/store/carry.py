@@ -11,7 +11,7 @@ def export_model(name: str, destination: Path) -> Path:
     """Copy a stored model into a folder of its own under `destination`."""
     if not shelf.is_stored(name):
         raise FLBError(f"{name} is not stored; run `flb-edge models pull {name}` first")
-    source = shelf.open_folder(shelf.folder_for(name)).model.parent
+    source = shelf.open_folder(shelf.folder_for(name), check_digests=True).model.parent
     target = destination / source.name
     try:
         target.mkdir(parents=True, exist_ok=True)
@@ -25,11 +25,11 @@ def export_model(name: str, destination: Path) -> Path:
 def import_model(folder: Path) -> str:
     """Store an exported model, after checking that it arrived intact. Returns its name."""
     manifest = shelf.read_manifest(folder)
+    shelf.open_folder(folder)
     with shelf.workshop(manifest.name) as scratch:
-        for file in (shelf.MODEL, shelf.PROJECTOR):
-            intact = (folder / file).is_file() and shelf.sha256(folder / file) == manifest.sha256.get(file)
-            if not intact:
-                raise FLBError(f"{folder / file} is missing, cut off or damaged; copy it again")
         model, projector = (shutil.copyfile(folder / f, scratch / f) for f in (shelf.MODEL, shelf.PROJECTOR))
+        for copy in (model, projector):  # the copies, since a failing stick reads differently each time
+            if shelf.sha256(copy) != manifest.sha256[copy.name]:
+                raise FLBError(f"{folder / copy.name} is damaged; copy it again")
         shelf.publish(manifest.name, model, projector, manifest.repository, manifest.revision, scratch)
     return manifest.name

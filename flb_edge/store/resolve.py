@@ -40,7 +40,7 @@ def stored_name(model: str) -> str:
 
 
 def pull(name: str, *, download: bool = True, progress: Progress = no_progress) -> ModelFiles:
-    """Download a model, and convert it if need be, unless it is already stored whole."""
+    """Download a model, and convert it if need be, unless it is stored and its digests are right."""
     from flb_edge.store import hub
 
     if name not in catalogue() and not _REPOSITORY.fullmatch(name):
@@ -50,9 +50,8 @@ def pull(name: str, *, download: bool = True, progress: Progress = no_progress) 
     if files := _stored_whole(name):
         return files
     if not download or hub.is_offline():
-        raise FLBError(
-            f"{name} is not stored and downloads are off; run `flb-edge models pull {name}` online"
-        )
+        state = "damaged" if shelf.is_stored(name) else "not stored"
+        raise FLBError(f"{name} is {state} and downloads are off; run `flb-edge models pull {name}` online")
     with shelf.workshop(name) as scratch:
         if not _stored_whole(name):  # another process may have finished it while this one waited
             _fetch(name, scratch, progress)
@@ -61,7 +60,7 @@ def pull(name: str, *, download: bool = True, progress: Progress = no_progress) 
 
 def _stored_whole(name: str) -> ModelFiles | None:
     try:
-        return shelf.open_folder(shelf.folder_for(name))
+        return shelf.open_folder(shelf.folder_for(name), check_digests=True)
     except FLBError:
         return None
 

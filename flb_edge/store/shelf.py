@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from urllib.parse import quote
+from urllib.parse import quote, unquote
 
 import platformdirs
 
@@ -27,6 +27,14 @@ class Manifest:
     sizes: dict[str, int]
     sha256: dict[str, str]
     format: int = FORMAT
+
+    def __post_init__(self) -> None:
+        texts = (self.name, self.repository, self.revision, self.sha256[MODEL], self.sha256[PROJECTOR])
+        numbers = (self.sizes[MODEL], self.sizes[PROJECTOR])
+        if not all(isinstance(text, str) and text.isprintable() for text in texts):
+            raise TypeError("a field is not text")
+        if not all(isinstance(number, int) for number in numbers):
+            raise TypeError("a size is not a whole number")
 
 
 def home() -> Path:
@@ -54,24 +62,37 @@ def read_manifest(folder: Path) -> Manifest:
         if fields["format"] > FORMAT:
             raise FLBError(f"{folder} was stored by a newer flb-edge; upgrade to use it")
         return Manifest(**fields)
-    except (OSError, ValueError, KeyError, TypeError) as error:
-        raise FLBError(f"{folder} has no readable {MANIFEST}, so it is not a stored model") from error
+    except (FileNotFoundError, NotADirectoryError) as error:
+        raise FLBError(f"{folder} has no {MANIFEST}, so it is not a stored model") from error
+    except (OSError, ValueError, KeyError, TypeError, RecursionError) as error:
+        raise FLBError(f"{folder / MANIFEST} is unreadable; {_remedy(folder)}") from error
 
 
-def open_folder(folder: Path) -> ModelFiles:
+def open_folder(folder: Path, *, check_digests: bool = False) -> ModelFiles:
+    """Sizes are always checked. Digests take seconds, too long for every caption."""
     manifest = read_manifest(folder)
     for name in (MODEL, PROJECTOR):
         path = folder / name
-        if not path.is_file() or path.stat().st_size != manifest.sizes.get(name):
-            raise FLBError(f"{path} is missing or cut off; run `flb-edge models pull {manifest.name}`")
+        if not path.is_file() or path.stat().st_size != manifest.sizes[name]:
+            raise FLBError(f"{path} is missing or cut off; {_remedy(folder)}")
+        if check_digests and sha256(path) != manifest.sha256[name]:
+            raise FLBError(f"{path} is damaged; {_remedy(folder)}")
     return ModelFiles(manifest.name, folder / MODEL, folder / PROJECTOR)
+
+
+def _remedy(folder: Path) -> str:
+    is_on_shelf = folder.parent == home() / "models"
+    return f"run `flb-edge models pull {unquote(folder.name)}`" if is_on_shelf else "copy it again"
 
 
 def sha256(path: Path) -> str:
     digest = hashlib.sha256()
-    with path.open("rb") as file:
-        while block := file.read(2**20):
-            digest.update(block)
+    try:
+        with path.open("rb") as file:
+            while block := file.read(2**20):
+                digest.update(block)
+    except OSError as error:
+        raise FLBError(f"cannot read {path}: {error.strerror}") from error
     return digest.hexdigest()
 
 

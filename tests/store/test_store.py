@@ -12,6 +12,7 @@ import pytest
 from flb_edge import Captioner, FLBError
 from flb_edge.store import shelf
 from flb_edge.store.gguf_files import choose_pair
+from flb_edge.store.resolve import pull
 from tests.support.helpers import (
     CAT,
     NO_NETWORK,
@@ -27,20 +28,35 @@ from tests.support.helpers import (
 REPOSITORY, REVISION = "someone/tiny-GGUF", "a" * 40
 
 
+def digest(data):
+    return hashlib.sha256(data).hexdigest()
+
+
+def zero_the_middle(path):
+    with path.open("r+b") as file:
+        file.seek(path.stat().st_size // 2)
+        file.write(bytes(1000))
+
+
 @pytest.fixture
 def hub(tiny_pair, empty_store, tmp_path):
     files = {"tiny-Q4_K_M.gguf": tiny_pair[0].read_bytes(), "mmproj-F16.gguf": tiny_pair[1].read_bytes()}
     state = SimpleNamespace(downloads=[], halfway=threading.Event(), go_on=threading.Event())
     state.go_on.set()
+    siblings = [
+        {"rfilename": name, "lfs": {"size": len(body), "sha256": digest(body), "pointerSize": 130}}
+        for name, body in files.items()
+    ]
+    state.files = files
 
     class Hub(BaseHTTPRequestHandler):
         def do_HEAD(self):
-            listing = {"id": REPOSITORY, "sha": REVISION, "siblings": [{"rfilename": name} for name in files]}
+            listing = {"id": REPOSITORY, "sha": REVISION, "siblings": siblings}
             body = files.get(self.path.rpartition("/")[2], json.dumps(listing).encode())
             self.send_response(200 if REPOSITORY in self.path else 404)
             self.send_header("X-Error-Code", "" if REPOSITORY in self.path else "RepoNotFound")
             self.send_header("X-Repo-Commit", REVISION)
-            self.send_header("ETag", hashlib.sha256(body).hexdigest())
+            self.send_header("ETag", digest(body))
             self.send_header("Content-Length", str(len(body)))
             self.end_headers()
             return body
@@ -117,6 +133,47 @@ def test_a_cut_off_model_is_refused_and_pull_repairs_it(stored, hub):
     assert "damaged" in cli("models").stdout
     assert run_cli("models", "pull", REPOSITORY, env=hub.env).returncode == 0
     assert cli("caption", CAT, "--model", REPOSITORY).exit_code == 0
+
+
+@pytest.mark.parametrize("file", [shelf.MODEL, shelf.PROJECTOR])
+def test_damage_that_keeps_the_size_is_not_exported_and_pull_repairs_it(file, stored, hub, tmp_path):
+    intact = (stored / file).read_bytes()
+    zero_the_middle(stored / file)
+    assert_one_line(cli("models", "export", REPOSITORY, tmp_path / "stick"), 1, f"{file} is damaged; run")
+    assert not (tmp_path / "stick").exists()
+    with pytest.raises(FLBError, match="damaged and downloads are off"):
+        pull(REPOSITORY, download=False)
+    assert run_cli("models", "pull", REPOSITORY, env=hub.env).returncode == 0
+    assert (stored / file).read_bytes() == intact
+
+
+def test_pulling_an_intact_model_needs_no_network(stored):
+    assert pull(REPOSITORY, download=False).model.parent == stored
+
+
+def test_a_download_with_the_wrong_digest_is_not_stored_or_reused(hub):
+    intact = hub.files["mmproj-F16.gguf"]
+    hub.files["mmproj-F16.gguf"] = intact[:-1] + b"?"
+    result = run_cli("models", "pull", REPOSITORY, env=hub.env)
+    assert result.returncode == 1 and result.stderr.endswith("mmproj-F16.gguf arrives damaged\n")
+    assert shelf.stored_folders() == []
+    hub.files["mmproj-F16.gguf"] = intact
+    assert run_cli("models", "pull", REPOSITORY, env=hub.env).returncode == 0
+    assert (shelf.folder_for(REPOSITORY) / shelf.PROJECTOR).read_bytes() == intact
+
+
+@pytest.mark.parametrize("field", ["name", "repository", "revision", "sizes", "sha256", "format"])
+def test_a_manifest_with_a_field_of_the_wrong_kind_is_one_line(field, stored, tmp_path):
+    fields = json.loads((stored / shelf.MANIFEST).read_text())
+    for wrong in (None, [], {}, "\ud800", dict.fromkeys([shelf.MODEL, shelf.PROJECTOR])):
+        (stored / shelf.MANIFEST).write_text(json.dumps(fields | {field: wrong}))
+        for command in (
+            ("caption", CAT, "--model", REPOSITORY),
+            ("models", "export", REPOSITORY, tmp_path),
+            ("models", "import", stored),
+        ):
+            assert_one_line(cli(*command), 1, f"unreadable; run `flb-edge models pull {REPOSITORY.lower()}`")
+        assert "damaged" in cli("models").stdout
 
 
 def test_a_model_is_carried_to_a_machine_with_no_network(stored, tmp_path):

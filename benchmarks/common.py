@@ -6,6 +6,7 @@ import platform
 import shutil
 import subprocess
 import sys
+import tempfile
 import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -17,11 +18,11 @@ from huggingface_hub import snapshot_download
 from flb_edge.engine.threads import usable_cores
 from flb_edge.options import DEFAULT_MODEL
 from flb_edge.store.catalogue import catalogue
+from patches.builder.source import UPSTREAM, VERSION
 
 RESULTS = Path(__file__).parent / "results"
 SCRATCH = Path("build/benchmarks")
 PHOTOS = [Path(str(files("skimage") / "data" / name)) for name in ("rocket.jpg", "coffee.png", "chelsea.png")]
-_WHEEL = "llama_cpp_python-*.whl"
 
 
 @dataclass(frozen=True)
@@ -52,16 +53,28 @@ def time_process(*arguments: object, program: object = sys.executable, engine: P
     return Process(round(time.perf_counter() - started, 2), round(peak / 1e6), stdout)
 
 
+def build_engine(name: str, project: str, **environment: str) -> Path:
+    """The wheel that pip builds from `project`, unpacked. It is kept until the patches change."""
+    folder = SCRATCH.resolve() / f"{name}-{VERSION}"
+    if not folder.exists():
+        with tempfile.TemporaryDirectory() as wheels:
+            options = ["--no-deps", "--no-cache-dir", "--no-binary=llama-cpp-python", f"--wheel-dir={wheels}"]
+            command = [sys.executable, "-m", "pip", "wheel", *options, project]
+            subprocess.run(command, env=os.environ | environment, check=True)
+            shutil.unpack_archive(next(Path(wheels).glob("*.whl")), folder, "zip")
+    return folder
+
+
 def patched_engine() -> Path:
-    """The patched wheel, unpacked. It is built unless dist/ has one."""
-    if not any(Path("dist").glob(_WHEEL)):
-        subprocess.run([sys.executable, "-m", "patches.build"], check=True)
-    shutil.unpack_archive(max(Path("dist").glob(_WHEEL)), SCRATCH / "patched", "zip")
-    return SCRATCH.resolve() / "patched"
+    return build_engine("patched", "./patches")
 
 
-def both_engines() -> dict[str, Path | None]:
-    return {"unpatched": None, "patched": patched_engine()}
+def stock_engine() -> Path:
+    return build_engine("stock", f"llama-cpp-python==={UPSTREAM}")
+
+
+def both_engines() -> dict[str, Path]:
+    return {"unpatched": stock_engine(), "patched": patched_engine()}
 
 
 def published_weights() -> Path:

@@ -1,52 +1,40 @@
-"""The command that builds the engine for this machine's GPU."""
+"""The command that builds the best engine for this machine."""
 
-import platform
-import shutil
+import runpy
+import shlex
 import sys
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-ENGINE = "llama-cpp-python==0.3.38"
-BACKENDS = ("cpu", "cuda", "metal", "jetson")
-_JETSON_ARCHITECTURES = {"tegra194": "72", "tegra234": "87", "tegra264": "110"}  # Xavier, Orin, Thor
+_PACKAGE = Path(__file__).parent
+# A wheel carries the folder inside the package; a checkout has it alongside.
+PATCHES = _PACKAGE / "patches" if (_PACKAGE / "patches").is_dir() else _PACKAGE.parent / "patches"
+_UNDETECTED = ("vulkan", "hip", "sycl")  # back ends that a build has only when asked
 
 
 @dataclass(frozen=True)
 class Advice:
     backend: str
     command: str
-    note: str = ""
+    notes: list[str]
 
 
-def board_of_this_machine() -> str:
-    board = Path("/proc/device-tree/compatible")
-    return board.read_text(errors="replace") if board.exists() else ""
+def advise(installed_backends: Sequence[str]) -> Advice:
+    machine = runpy.run_path(str(PATCHES / "builder/machine.py"))  # what the build itself goes by
+    plan = machine["plan"]()
+    notes = [machine["missing_compiler"](), plan.note]
+    if chosen := [name for name in installed_backends if name in _UNDETECTED]:
+        return Advice(chosen[0], _command(" ".join(f"-DGGML_{name.upper()}=ON" for name in chosen)), notes)
+    if plan.backend not in (*installed_backends, "cpu"):
+        notes.append(f"this build cannot use the GPU; the command above adds {plan.backend}")
+    return Advice(plan.backend, _command(), notes)
 
 
-def build_environment(backend: str, board: str) -> dict[str, str]:
-    if backend == "jetson":
-        architecture = next((a for chip, a in _JETSON_ARCHITECTURES.items() if chip in board), "native")
-        # Without NO_VMM, CUDA reserves 32 GB of addresses, and Orin aborts on every image.
-        flags = f"-DGGML_CUDA=on -DCMAKE_CUDA_ARCHITECTURES={architecture} -DGGML_CUDA_NO_VMM=ON"
-        return {"CUDACXX": "/usr/local/cuda/bin/nvcc", "CMAKE_ARGS": flags}
-    return {} if backend == "cpu" else {"CMAKE_ARGS": f"-DGGML_{backend.upper()}=on"}
-
-
-def advice_for_this_machine() -> Advice:
-    has_nvidia_driver = shutil.which("nvidia-smi") is not None
-    return advice_for(sys.platform, platform.machine(), board_of_this_machine(), has_nvidia_driver)
-
-
-def advice_for(system: str, machine: str, board: str, has_nvidia_driver: bool) -> Advice:
-    def command(backend: str) -> str:
-        setting = '$env:{}="{}"; ' if system == "win32" else '{}="{}" '
-        settings = "".join(setting.format(*item) for item in build_environment(backend, board).items())
-        return f"{settings}python -m pip install --force-reinstall --no-cache-dir --no-deps {ENGINE}"
-
-    if "nvidia,tegra" in board:
-        return Advice("cuda", command("jetson"), "on an 8 GB Jetson, caption with --projector-device cpu")
-    if system == "darwin" and machine == "arm64":
-        return Advice("metal", command("metal"))
-    if has_nvidia_driver:
-        return Advice("cuda", command("cuda"), "building needs the CUDA Toolkit")
-    return Advice("cpu", command("cpu"))
+def _command(flags: str = "") -> str:
+    """pip builds a folder afresh each time, so it reuses no wheel made for another back end or CPU."""
+    if sys.platform == "win32":
+        python, patches = (str(path).replace("'", "''") for path in (sys.executable, PATCHES))
+        return f"$env:CMAKE_ARGS='{flags}'; " * bool(flags) + f"& '{python}' -m pip install '{patches}'"
+    install = shlex.join([sys.executable, "-m", "pip", "install", str(PATCHES)])
+    return f"CMAKE_ARGS={shlex.quote(flags)} " * bool(flags) + install

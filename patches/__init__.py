@@ -1,1 +1,1 @@
-"""Optional patches to the pinned llama-cpp-python."""
+"""Patches to the pinned llama-cpp-python, and the project that builds it with them."""

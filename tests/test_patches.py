@@ -7,11 +7,11 @@ from pathlib import Path
 import llama_cpp
 import numpy as np
 import pytest
-from click.testing import CliRunner
 from gguf import GGMLQuantizationType
 
+from benchmarks.common import patched_engine, stock_engine
 from flb_edge.store.convert import convert_smolvlm
-from patches import build
+from patches.builder import source
 from tests.engine.test_reference import download
 from tests.support.helpers import ROOT, kl
 
@@ -63,30 +63,24 @@ def python(code, *arguments, engine=""):
 
 @pytest.mark.parametrize("name", FAULTS)
 def test_a_python_patch_cures_its_fault(name, tmp_path, tiny_model):
-    installed = Path(llama_cpp.__file__).parent
-    if "custom_sampler.error" in (installed / "_internals.py").read_text():
-        pytest.skip("the installed engine is already patched")
-    shutil.copytree(installed, tmp_path / "llama_cpp")
-    build.apply(ROOT / f"patches/{name}.patch", tmp_path)
-    assert python(START + FAULTS[name], tiny_model).split() == ["False"] * 3
-    assert python(START + FAULTS[name], tiny_model, engine=tmp_path).split() == ["True"] * 3
+    """Either engine may be installed, so a copy of it is turned into the other."""
+    shutil.copytree(Path(llama_cpp.__file__).parent, tmp_path / "llama_cpp")
+    patch = source.read_patch(ROOT / f"patches/{name}.patch")
+    is_patched = "custom_sampler.error" in (tmp_path / "llama_cpp/_internals.py").read_text()
+    assert (patch.revert if is_patched else patch.apply)(root=tmp_path)
+    stock, patched = (tmp_path, "") if is_patched else ("", tmp_path)
+    assert python(START + FAULTS[name], tiny_model, engine=stock).split() == ["False"] * 3
+    assert python(START + FAULTS[name], tiny_model, engine=patched).split() == ["True"] * 3
 
 
-def test_the_build_adds_the_users_flags_to_the_back_ends(monkeypatch):
-    calls = []
-    monkeypatch.setattr(build, "download_source", lambda folder: folder)
-    monkeypatch.setattr(subprocess, "run", lambda command, **options: calls.append(options))
-    CliRunner().invoke(build.main, ["--backend", "jetson"], env={"CMAKE_ARGS": "-DMINE=1"})
-    assert len(calls) == len(build.PATCHES) + 1
-    assert calls[-1]["env"]["CMAKE_ARGS"].endswith("-DGGML_CUDA_NO_VMM=ON -DMINE=1")
+def test_a_patch_that_does_not_apply_stops_the_build(tmp_path):
+    with pytest.raises(SystemExit, match="does not apply"):
+        source.tune(tmp_path)
 
 
 @pytest.fixture(scope="module")
-def patched(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("patched")
-    build.main(["--out", str(folder)], standalone_mode=False)
-    shutil.unpack_archive(next(folder.glob("*.whl")), folder, "zip")
-    return folder
+def patched():
+    return patched_engine()
 
 
 @pytest.mark.slow
@@ -111,6 +105,6 @@ def test_the_patched_kernels_are_as_close_to_f16_as_the_stock_ones(patched, tmp_
         download("smolvlm-256m"), f16, tmp_path / "mmproj.gguf", matrices=GGMLQuantizationType.F16
     )
     exact = measured(f16)
-    stock, ours = errors(measured("smolvlm-256m")), errors(measured("smolvlm-256m", patched))
+    stock, ours = (errors(measured("smolvlm-256m", engine)) for engine in (stock_engine(), patched))
     print(f"KL batched, KL singly and the embeddings' error, from F16: {stock} stock, {ours} patched")
     assert (ours < 1.5 * stock).all()

@@ -6,7 +6,15 @@ from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from statistics import median
 
-from benchmarks.common import PHOTOS, Process, patched_engine, publish, published_weights, time_process
+from benchmarks.common import (
+    PHOTOS,
+    Process,
+    patched_engine,
+    publish,
+    published_weights,
+    stock_engine,
+    time_process,
+)
 from benchmarks.peers.limit import limit
 from benchmarks.peers.mtmd_cli import build_mtmd_cli
 from flb_edge.decoding.lengths import PAPER_PROMPT
@@ -20,6 +28,7 @@ TOKENS, ROUNDS = 100, 5
 def contestants() -> dict[str, Callable[[], Process]]:
     files, photo, threads, patched = resolve_model(DEFAULT_MODEL), PHOTOS[0], usable_cores(), patched_engine()
     task, weights = (photo, PAPER_PROMPT, TOKENS, threads), published_weights()
+    on_stock = partial(time_process, engine=stock_engine())
     mtmd_cli = partial(
         time_process,
         *("-m", files.model, "--mmproj", files.projector, "--image", photo, "-p", PAPER_PROMPT),
@@ -35,11 +44,11 @@ def contestants() -> dict[str, Callable[[], Process]]:
         options = (
             f"--method {method} --detail {detail} --length long --max-tokens {TOKENS} --device cpu --json"
         )
-        ours = partial(time_process, "cli.py", "caption", photo, *options.split())
+        ours = partial(on_stock, "cli.py", "caption", photo, *options.split())
         found |= {f"flb-edge, {name}": ours, f"flb-edge patched, {name}": partial(ours, engine=patched)}
     for settings in ("default", "best"):
         handler = ("-m", "benchmarks.peers.stock_handler", settings, files.model, files.projector, *task)
-        found[f"stock handler {settings}, 13 tiles"] = partial(time_process, *handler)
+        found[f"stock handler {settings}, 13 tiles"] = partial(on_stock, *handler)
     found["llama-mtmd-cli, 2 tiles"] = partial(mtmd_cli, "--image-max-tokens", 64)
     found["llama-mtmd-cli, 13 tiles"] = mtmd_cli
     for name, tiles in (("1 tile", "one"), ("13 tiles", "all")):

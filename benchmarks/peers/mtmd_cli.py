@@ -1,20 +1,18 @@
-"""llama.cpp's own program, linked against the installed engine, so that source and flags are the same."""
+"""llama.cpp's own program, linked against the stock engine, so that source and flags are the same."""
 
 import subprocess
 import tempfile
 from pathlib import Path
 
-import llama_cpp
-
-from benchmarks.common import SCRATCH
-from patches.build import download_source
+from benchmarks.common import SCRATCH, stock_engine
+from patches.builder.source import download
 
 
 def build_mtmd_cli() -> Path:
-    program, libraries = SCRATCH / "llama-mtmd-cli", Path(llama_cpp.__file__).parents[1] / "lib"
+    program, libraries = SCRATCH / "llama-mtmd-cli", stock_engine() / "lib"
     if not program.exists():
         with tempfile.TemporaryDirectory() as folder:
-            source = download_source(Path(folder)) / "vendor/llama.cpp"
+            source = download(Path(folder)) / "vendor/llama.cpp"
             includes = [f"-I{source / part}" for part in ("common", "include", "ggml/include", "vendor")]
             links = [f"-l{name}" for name in ("llama-common", "mtmd", "llama", "ggml", "ggml-base")]
             compiler = [

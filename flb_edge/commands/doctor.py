@@ -18,23 +18,22 @@ for gpu in gpus():
 
 @click.command()
 def doctor() -> None:
-    """Show the back end, devices, memory and models, and how to install for this machine."""
+    """Show the engine, devices, memory and models, and how to build the best engine for this machine."""
     from importlib.metadata import version
 
     import psutil
 
-    from flb_edge.engine.build import gpu_backends
+    from flb_edge.engine import build
     from flb_edge.engine.threads import usable_cores
-    from flb_edge.installing import advice_for_this_machine
+    from flb_edge.installing import advise
     from flb_edge.store import shelf
     from flb_edge.store.inventory import inventory
 
     probe = subprocess.run([sys.executable, "-c", _PROBE], capture_output=True, text=True, errors="replace")
     cause = probe.stderr.strip().rpartition("\n")[2] or f"status {probe.returncode}"
-    engine = (
-        f"does not load: {cause}" if probe.returncode else f"llama-cpp-python {version('llama-cpp-python')}"
-    )
-    memory, advice, backends = psutil.virtual_memory(), advice_for_this_machine(), gpu_backends()
+    engine = build.describe() + f"; does not load: {cause}" * bool(probe.returncode)
+    memory, backends = psutil.virtual_memory(), build.gpu_backends()
+    advice = advise(backends)
     stored = [i.name + " (damaged)" * (i.state == "damaged") for i in inventory() if i.state != "no"]
     rows = [
         ("flb-edge", f"{version('flb-edge')}, Python {platform.python_version()}, {platform.platform()}"),
@@ -46,8 +45,7 @@ def doctor() -> None:
         ("store", str(shelf.home())),
         ("models", ", ".join(stored) or "none yet"),
         (f"install ({advice.backend})", advice.command),
+        *[("note", note) for note in advice.notes if note],
     ]
-    if advice.backend not in (*backends, "cpu"):
-        rows.append(("note", f"this build cannot use the GPU; the command above adds {advice.backend}"))
-    print_table(rows + [("note", advice.note)] * bool(advice.note))
+    print_table(rows)
     sys.exit(1 if probe.returncode else 0)

@@ -8,9 +8,8 @@ from flb_edge.engine.devices import CPU, Gpu, Placement
 from flb_edge.engine.projector import Projector
 from flb_edge.engine.threads import cgroup_quota
 from flb_edge.errors import EngineError
-from flb_edge.installing import ENGINE, advice_for
 from flb_edge.options import DeviceOptions
-from tests.support.helpers import CAT, ROOT
+from tests.support.helpers import CAT
 
 MIB = 2**20
 
@@ -78,11 +77,3 @@ def test_container_quotas(tmp_path, files, cores):
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(f"{text}\n")
     assert cgroup_quota(tmp_path, tmp_path / "member") == cores
-
-
-def test_install_advice():
-    orin = advice_for("linux", "aarch64", "nvidia,p3768\0nvidia,tegra234\0", True)
-    assert "ARCHITECTURES=87 -DGGML_CUDA_NO_VMM=ON" in orin.command and "--projector-device cpu" in orin.note
-    assert advice_for("darwin", "arm64", "", False).backend == "metal"
-    assert advice_for("win32", "AMD64", "", True).command.startswith('$env:CMAKE_ARGS="-DGGML_CUDA=on";')
-    assert f'"{ENGINE}"' in (ROOT / "pyproject.toml").read_text()

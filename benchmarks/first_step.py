@@ -1,0 +1,36 @@
+"""Captions a photo, and saves the first step's log-probabilities for some prompts about it."""
+
+import json
+import platform
+import sys
+from contextlib import closing
+
+import numpy as np
+
+from flb_edge import Captioner, load_image
+from flb_edge.decoding.contrast import log_softmax
+from flb_edge.decoding.steps import Logits, Program, Read, Scene
+
+# A description starts alike for any photo, so the others ask what only this one can answer.
+PROMPTS = ("Describe the image.", "What is this? Answer with one word.", "Is there a cat? Answer yes or no.")
+
+
+def first_steps(scene: Scene) -> Program[list[Logits]]:
+    return list(map(log_softmax, (yield Read([scene.ask(prompt) for prompt in PROMPTS]))))
+
+
+def main(name: str, photo: str, out: str) -> None:
+    with Captioner(name, device="cpu", download=False) as captioner:
+        model = captioner.model
+        with model.keeping_recent_embeddings():
+            with closing(model.look(load_image(photo), "low")) as scene:
+                (rows,) = model.run(first_steps(scene))
+            caption = captioner.caption(photo, length="short", detail="low")
+    np.save(out, np.array(rows))
+    print(
+        json.dumps({"cpu": platform.machine(), "python": platform.python_version(), "caption": caption.text})
+    )
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

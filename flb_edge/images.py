@@ -11,8 +11,11 @@ from typing import IO
 
 import numpy as np
 from PIL import ExifTags, Image, ImageCms, ImageFile, ImageOps, UnidentifiedImageError
+from PIL.TiffImagePlugin import TiffImageFile
 
+from flb_edge import file_kinds
 from flb_edge.errors import InputError
+from flb_edge.jpeg_ending import decode_if_whole
 
 ImageSource = str | os.PathLike[str] | bytes | bytearray | memoryview | IO[bytes] | Image.Image
 
@@ -25,16 +28,18 @@ WORKING_SIDE = 2048  # no detail level looks closer
 _FORMATS = ("JPEG", "PNG", "WEBP", "AVIF", "GIF", "TIFF", "BMP", "JPEG2000", "PPM")
 _HEIF_BRANDS = (b"heic", b"heix", b"hevc", b"heim", b"heis", b"mif1", b"msf1")
 _JPEG_XL_SIGNATURES = (b"\xff\x0a", b"\x00\x00\x00\x0cJXL ")
+_RAW_REFUSAL = "camera RAW files are not supported"  # most open as TIFFs, and show only a thumbnail
 _pillow_settings = threading.Lock()
 
 
 def load_image(source: ImageSource, *, max_side: int | None = None) -> Image.Image:
     """Decode `source` to upright 8-bit sRGB on white, shrunk to `max_side` if that is given."""
     with _as_input_errors(), _own_pixel_limit():
-        image = source if isinstance(source, Image.Image) else _open(_read(source))
-        _check_size(image)
-        image.load()
-        return _as_seen(image, max_side)
+        if isinstance(source, Image.Image):
+            _check(source)
+            source.load()
+            return _as_seen(source, max_side)
+        return _as_seen(_decode(_read(source)), max_side)
 
 
 def load_photo(path: Path, *, max_side: int = WORKING_SIDE) -> Image.Image:
@@ -60,7 +65,7 @@ def opened(path: str) -> Iterator[ImageFile.ImageFile]:
 def count_pixels(data: bytes) -> int:
     """From the header alone."""
     with _as_input_errors(), _own_pixel_limit(), _open(data) as image:
-        _check_size(image)
+        _check(image)
         return image.width * image.height
 
 
@@ -92,11 +97,15 @@ def _own_pixel_limit() -> Iterator[None]:
 
 def _read(source: str | os.PathLike[str] | bytes | bytearray | memoryview | IO[bytes]) -> bytes:
     if isinstance(source, bytes | bytearray | memoryview):
+        _check_bytes(len(source))
         return bytes(source)
     if not isinstance(source, str | os.PathLike):
-        data = source.read(MAX_BYTES + 1)
-        _check_bytes(len(data))
-        return data
+        data = io.BytesIO()
+        while piece := source.read(2**20):  # a read reserves all that it asks for
+            _check_bytes(data.tell() + data.write(piece))
+        return data.getvalue()
+    if Path(source).suffix.lower() in file_kinds.RAW:
+        raise InputError(_RAW_REFUSAL)
     try:
         with Path(source).open("rb") as file:
             _check_bytes(os.fstat(file.fileno()).st_size)
@@ -110,11 +119,25 @@ def _check_bytes(size: int) -> None:
         raise InputError(f"file too large: the limit is {MAX_BYTES // 2**30} GiB")
 
 
+def _decode(data: bytes) -> Image.Image:
+    image = _open(data)
+    _check(image)
+    try:
+        image.load()
+    except OSError:
+        if image.format == "JPEG" and (whole := decode_if_whole(data)):
+            return whole
+        raise
+    return image
+
+
 def _open(data: bytes) -> ImageFile.ImageFile:
     if not data:
         raise InputError("the file is empty")
+    if data.startswith(b"II*\0") and data[8:11] == b"CR\2":  # Canon's
+        raise InputError(_RAW_REFUSAL)
     with suppress(UnidentifiedImageError):
-        return Image.open(io.BytesIO(data), formats=_FORMATS)
+        return _past_thumbnails(Image.open(io.BytesIO(data), formats=_FORMATS))
     if data[4:8] == b"ftyp" and b"avif" in data[8:32]:
         raise InputError("this AVIF file is damaged or of a kind that is not supported")
     if data[4:8] == b"ftyp" and data[8:12] in _HEIF_BRANDS:
@@ -132,7 +155,28 @@ def _open_heif(data: bytes) -> ImageFile.ImageFile:
     return HeifImageFile(io.BytesIO(data))
 
 
-def _check_size(image: Image.Image) -> None:
+def _past_thumbnails(image: ImageFile.ImageFile) -> ImageFile.ImageFile:
+    with suppress(EOFError):
+        while _is_thumbnail(image) and not _is_raw(image):
+            image.seek(image.tell() + 1)
+    return image
+
+
+def _is_thumbnail(image: Image.Image) -> bool:
+    return isinstance(image, TiffImageFile) and bool(image.tag_v2.get(ExifTags.Base.NewSubfileType, 0) & 1)
+
+
+def _is_raw(image: Image.Image) -> bool:
+    """As in DNG and TIFF/EP, where the first picture is a thumbnail and the sensor's data lies below it."""
+    return isinstance(image, TiffImageFile) and (
+        ExifTags.Base.DNGVersion in image.tag_v2
+        or (_is_thumbnail(image) and ExifTags.Base.SubIFDs in image.tag_v2)
+    )
+
+
+def _check(image: Image.Image) -> None:
+    if _is_raw(image):
+        raise InputError(_RAW_REFUSAL)
     width, height = image.size
     if width * height > MAX_PIXELS:
         raise InputError(f"image too large: {width}x{height}; the limit is {MAX_PIXELS // 10**6} megapixels")

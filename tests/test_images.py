@@ -1,5 +1,7 @@
 import io
+import re
 import struct
+import subprocess
 import sys
 import zlib
 
@@ -7,7 +9,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from PIL import Image
+from PIL import Image, TiffImagePlugin
 
 from flb_edge import FLBError, load_image
 from tests.support.helpers import CAT
@@ -153,3 +155,55 @@ def test_a_damaged_file_gives_a_picture_or_one_line(format, place, damage):
         assert load_image(data[:place] + damage + data[place + len(damage) :], max_side=64).mode == "RGB"
     except FLBError as error:
         assert "\n" not in str(error)
+
+
+@pytest.mark.parametrize("name", ["nikon-d2h.nef", "canon-6d.dng", "kodak-dc120.kdc"])
+def test_camera_raw_is_refused_however_it_arrives(shared, name):
+    raw = shared / "media" / name
+    for source in (raw, raw.read_bytes(), Image.open(raw)):
+        with pytest.raises(FLBError, match="camera RAW"):
+            load_image(source)
+
+
+def test_a_tiff_that_begins_with_a_thumbnail_gives_its_picture():
+    file = io.BytesIO()
+    with TiffImagePlugin.AppendingTiffWriter(file) as pages:
+        for size, is_thumbnail in (((16, 12), 1), ((160, 120), 0)):
+            Image.open(CAT).resize(size).save(pages, "TIFF", tiffinfo={254: is_thumbnail})
+            pages.newFrame()
+    assert load_image(file.getvalue()).size == (160, 120)
+
+
+def test_a_real_jpeg_without_its_end_marker(shared, formats):
+    whole = load_image(formats / "exif_portrait_1.jpg")
+    assert load_image(shared / "media/no-end-marker.jpg").tobytes() == whole.tobytes()
+
+
+@pytest.mark.parametrize("mode", ["RGB", "L", "CMYK"])
+@pytest.mark.parametrize("progressive", [False, True])
+@pytest.mark.parametrize("restarts", [0, 1])
+def test_a_jpeg_may_lack_its_end_marker_but_none_of_its_picture(mode, progressive, restarts):
+    picture = Image.merge(mode, (Image.open(CAT).resize((64, 48)).split() * 2)[: len(mode)])
+    data = saved(picture, "JPEG", quality=90, progressive=progressive, restart_marker_blocks=restarts)
+    whole = load_image(data).tobytes()
+    for damaged in (data[:-1], data[:-2], data[:-2] + bytes(100)):
+        assert load_image(damaged).tobytes() == whole
+    markers = [found.start() for found in re.finditer(rb"\xff[\xc4\xd0-\xd7\xda]", data)]
+    for cut in (*markers[-30:], *range(len(data) // 2, len(data) - 8, 41)):
+        with pytest.raises(FLBError):
+            load_image(data[:cut])
+    with pytest.raises(FLBError):
+        load_image(data[: len(data) // 2] + bytes(16))
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs Linux's limit on address space")
+def test_reading_reserves_no_more_memory_than_the_file_needs():
+    program = f"""
+import resource, psutil
+from flb_edge.images import load_image
+limit = psutil.Process().memory_info().vms + 2**28
+resource.setrlimit(resource.RLIMIT_AS, (limit, limit))
+with open({str(CAT)!r}, "rb") as file:
+    assert load_image(file.name).size == load_image(file).size
+"""
+    subprocess.run([sys.executable, "-c", program], check=True)

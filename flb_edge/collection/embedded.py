@@ -1,11 +1,15 @@
-"""The description and keywords that a photo carries inside itself. The photo is only ever read."""
+"""What a photo carries inside itself, as the XMP that a new sidecar starts from. The photo is only read."""
 
+import re
 from contextlib import suppress
 from dataclasses import dataclass
+from pathlib import Path
 
-from PIL import ExifTags, Image, IptcImagePlugin
+from PIL import ExifTags, Image
 
-from flb_edge.collection.packet import Packet
+from flb_edge.collection import keywords
+from flb_edge.collection.legacy import CAPTION, KEYWORDS, Legacy, decoded, raw_profile
+from flb_edge.collection.packet import Packet, storable
 from flb_edge.errors import InputError
 from flb_edge.images import opened
 
@@ -17,14 +21,14 @@ _BOILERPLATE = {
     "digital camera",
     "default",
 }
-_IPTC_KEYWORDS, _IPTC_CAPTION = (2, 25), (2, 120)
+_IPTC_KEYWORD_BYTES = 64
 
 
 @dataclass(frozen=True)
 class Embedded:
     has_description: bool
-    alt_text: list[str]
-    keywords: list[str]
+    packet: Packet
+    flat_keywords: list[str]  # the one list that the first release copied into a sidecar
 
 
 def is_description(text: str) -> bool:
@@ -32,26 +36,52 @@ def is_description(text: str) -> bool:
 
 
 def read_embedded(path: str) -> Embedded:
+    packet = Packet(None)
     with opened(path) as image:
-        exif, iptc, packet = image.getexif(), IptcImagePlugin.getiptcinfo(image) or {}, _packet(image)
+        if image.format == "PNG":  # its metadata can come after the pixels
+            image.load()
+        legacy = Legacy.of(image)
+        packet.fill_from(_packet(image, path))
         descriptions = [
-            *_texts(exif.get(ExifTags.Base.ImageDescription)),
-            *_texts(iptc.get(_IPTC_CAPTION)),
-            *_texts(image.info.get("Description")),  # PNG's own
+            legacy.text(ExifTags.Base.ImageDescription),
+            *legacy.iptc[CAPTION],
+            str(image.info.get("Description", "")),  # PNG's own
             *packet.texts("dc:description"),
         ]
-    keywords = packet.texts("dc:subject") or _texts(iptc.get(_IPTC_KEYWORDS))
-    alt_text = packet.texts("Iptc4xmpCore:AltTextAccessibility")
-    return Embedded(any(map(is_description, descriptions)), alt_text, keywords)
+    flat_keywords = packet.texts(keywords.FLAT) or legacy.iptc[KEYWORDS]
+    _drop_what_would_mislead(packet, legacy)
+    packet.fill_from(legacy.as_xmp())
+    # Immich takes any such date in a sidecar over all those in the photo.
+    if packet.texts("xmp:CreateDate") and legacy.exif_date and not packet.texts("exif:DateTimeOriginal"):
+        packet.set_text("exif:DateTimeOriginal", legacy.exif_date)
+    cut_short = {word.encode()[:_IPTC_KEYWORD_BYTES].decode(errors="ignore") for word in flat_keywords}
+    cut_short -= set(flat_keywords)
+    keywords.add_to_present_lists(packet, [word for word in legacy.keywords if word not in cut_short])
+    return Embedded(any(map(is_description, descriptions)), packet, flat_keywords)
 
 
-def _packet(image: Image.Image) -> Packet:
-    data = image.info.get("xmp") or b""
-    with suppress(InputError):  # no viewer would show anything from a broken packet
-        return Packet((data.encode() if isinstance(data, str) else data).rstrip(b"\0"))
+def _packet(image: Image.Image, path: str) -> Packet:
+    data = image.info.get("xmp") or raw_profile(image, "xmp")
+    if image.format in ("GIF", "JPEG2000"):  # Pillow does not look for theirs
+        found = re.search(rb"<x:xmpmeta.*?</x:xmpmeta>", Path(path).read_bytes(), re.DOTALL)
+        data = found[0] if found else b""
+    data = data.encode() if isinstance(data, str) else data
+    with suppress(InputError):
+        return Packet(data)
+    with suppress(InputError):  # other programs read past stray bytes, too
+        return Packet(storable(decoded(data)).encode(), salvage=True)
     return Packet(None)
 
 
-def _texts(value: object) -> list[str]:
-    values = value if isinstance(value, list) else [value] if value else []
-    return [each.decode(errors="replace") if isinstance(each, bytes) else str(each) for each in values]
+def _drop_what_would_mislead(packet: Packet, legacy: Legacy) -> None:
+    """Inside the photo these are overruled or ignored, but in a sidecar they would be believed."""
+    for name in ("tiff:ImageWidth", "tiff:ImageLength", "photoshop:SidecarForExtension"):
+        packet.remove(name)
+    if packet.texts("tiff:Orientation") != [legacy.text(ExifTags.Base.Orientation)]:
+        packet.remove("tiff:Orientation")
+    # An export of darktable's lists the edits that are in its pixels, and darktable would make them again.
+    # It reads none of a sidecar that has its namespace but no version.
+    kept = ("darktable:colorlabels", "darktable:xmp_version") if packet.texts("darktable:colorlabels") else ()
+    for name in packet.names_in("darktable"):
+        if name not in kept:
+            packet.remove(name)

@@ -1,136 +1,109 @@
-"""metadata.jsonl, as the image-folder loader of `datasets` reads it. Shards take turns under a lock."""
+"""Which metadata.jsonl a photo's row belongs in.
 
-import json
+The image-folder loader of `datasets` joins the rows of every metadata file below the folder that it is given.
+"""
+
 import os
-import unicodedata
 from collections.abc import Iterator
-from pathlib import Path, PureWindowsPath
-from typing import Any
+from contextlib import nullcontext, suppress
+from functools import cache
+from pathlib import Path
 
-from filelock import FileLock
-
-from flb_edge.atomic import write_atomically
+from flb_edge.atomic import locked
 from flb_edge.caption import Caption
-from flb_edge.collection.sidecars import Sidecars
+from flb_edge.collection.metadata_file import MetadataFile, key
+from flb_edge.collection.sidecars import Need, Sidecars
 from flb_edge.collection.walk import Photo
 from flb_edge.errors import FLBError, InputError
 from flb_edge.options import WriteOptions
 
 NAME = "metadata.jsonl"
-_OUR_START = b'{"file_name": "'
-
-
-class MetadataFile:
-    """Knows which photos have a row and which have a text, and rereads only what others have added."""
-
-    def __init__(self, path: Path) -> None:
-        self.path = path
-        self.has_text: dict[str, bool] = {}
-        self._identity: tuple[int, bytes] | None = None
-        self._end = 0  # of the last whole row
-        self.refresh()
-
-    def refresh(self) -> None:
-        if not self.path.exists():
-            self.has_text, self._end = {}, 0
-            return
-        with self.path.open("rb") as file:
-            if self._identity != self._identify(file):
-                self.has_text, self._end = {}, 0
-            file.seek(self._end)
-            for line, row in self._rows(file.read()):
-                self._end += len(line)
-                if row:
-                    key = _key(row["file_name"])
-                    self.has_text[key] = self.has_text.get(key, False) or bool(
-                        str(row.get("text") or "").strip()
-                    )
-            self._identity = self._identify(file)
-
-    def store(self, name: str, text: str, overwrite: bool) -> bool:
-        self.path.parent.mkdir(parents=True, exist_ok=True)
-        with FileLock(self.path.with_name(f".{NAME}.lock")):
-            self.refresh()
-            if _key(name) not in self.has_text:
-                self._append(_line({"file_name": name, "text": text}))
-            elif overwrite or not self.has_text[_key(name)]:
-                self._replace(name, text)
-            else:
-                return False
-        return True
-
-    def _identify(self, file: Any) -> tuple[int, bytes]:
-        """Changes if the file is replaced, or edited so that the rows already read have moved."""
-        file.seek(max(0, self._end - 256))
-        return os.fstat(file.fileno()).st_ino, file.read(min(256, self._end))
-
-    def _append(self, line: bytes) -> None:
-        if not self._end:  # the loader fails on an empty file, so the first row arrives with it
-            write_atomically(self.path, line)
-            return
-        with self.path.open("r+b", buffering=0) as file:
-            file.truncate(self._end)  # a row that a power cut left unfinished
-            file.seek(self._end - 1)
-            line = line if file.read(1) == b"\n" else b"\n" + line
-            try:
-                while line:
-                    line = line[file.write(line) :]
-                os.fsync(file.fileno())
-            except BaseException:
-                file.truncate(self._end)
-                raise
-
-    def _replace(self, name: str, text: str) -> None:
-        lines = [
-            _line(row | {"text": text}) if row and _key(row["file_name"]) == _key(name) else line
-            for line, row in self._rows(self.path.read_bytes())
-        ]
-        write_atomically(self.path, b"".join(lines))
-        self._identity = None
-
-    def _rows(self, data: bytes) -> Iterator[tuple[bytes, dict[str, Any] | None]]:
-        for line in data.splitlines(keepends=True):
-            try:
-                text = line.decode("utf-8-sig")
-                row = json.loads(text) if text.strip() else None
-            except ValueError:
-                if not line.endswith(b"\n") and line[: len(_OUR_START)] == _OUR_START[: len(line)]:
-                    return
-                row = {}
-            if row is not None and not (isinstance(row, dict) and isinstance(row.get("file_name"), str)):
-                raise FLBError(
-                    f"{self.path} is left untouched: {line[:40]!r} is not UTF-8 JSON with a file_name"
-                )
-            yield line, row
+_NAMES = (NAME, "metadata.csv", "metadata.parquet")
+Place = tuple[str, str]  # a folder, and a photo's name below it
 
 
 class MetadataSidecars(Sidecars):
     def __init__(self, options: WriteOptions, model: str) -> None:
         super().__init__(options, model)
         self._files: dict[str, MetadataFile] = {}
+        self._above = cache(self._covering)
+        self._check_new = cache(self._check_new_file)
 
     def target(self, photo: Photo) -> str:
-        return os.path.join(self.options.out_dir or photo.root, NAME)  # noqa: PTH118
+        return os.path.join(self._place(photo)[0], NAME)  # noqa: PTH118
 
     def claim(self, photo: Photo) -> str:
         return self.output(photo)
 
-    def wants_caption(self, photo: Photo) -> bool:
+    def need(self, photo: Photo) -> Need | None:
         if photo.name.encode(errors="replace").decode() != photo.name:
             raise InputError("its name is not valid Unicode, so JSON cannot hold it")
-        folders = photo.name.split("/")[:-1]
-        # A folder that was once captioned by itself has a file of its own, which the loader prefers.
-        places = [
-            ("/".join([photo.root or ".", *folders[:n]]), photo.name.split("/", n)[n])
-            for n in range(len(folders) + 1)
-        ]
-        places += [(self.options.out_dir, photo.name)] if self.options.out_dir else []
-        has_text = any(self._file(folder).has_text.get(_key(name)) for folder, name in places)
-        return self.options.overwrite or not has_text
+        places = self._places(photo) + ([self._place(photo)] if self.options.out_dir else [])
+        if not self.options.overwrite and any(self._file(at).has_text.get(key(name)) for at, name in places):
+            return None
+        if not self._file(folder := self._place(photo)[0]).has_text:
+            self._check_new(folder)
+        return "caption"
 
     def write(self, photo: Photo, caption: Caption) -> bool:
-        file = self._file(self.options.out_dir or photo.root or ".")
-        return file.store(photo.name, self.line(caption), self.options.overwrite)
+        # Runs on a folder and on one below it can choose different files, but both lock the photo's folder.
+        home = Path(photo.path).parent
+        with locked(home) if not self.options.out_dir and os.access(home, os.W_OK) else nullcontext():
+            self._above.cache_clear()
+            for folder, _ in self._places(photo):
+                self._file(folder).refresh()
+            if not self.need(photo):
+                return False
+            folder, name = self._place(photo)
+            return self._file(folder).store(name, self.line(caption), self.options.overwrite)
+
+    def _place(self, photo: Photo) -> Place:
+        """The file that has its row, or else the nearest one, or else a new one in the named folder."""
+        if self.options.out_dir:
+            return self.options.out_dir, photo.name
+        used = [(folder, name) for folder, name in self._places(photo) if self._file(folder).has_text]
+        listing = [(folder, name) for folder, name in used if key(name) in self._file(folder).has_text]
+        return (*listing, *used, (photo.root, photo.name))[0]
+
+    def _places(self, photo: Photo) -> list[Place]:
+        """Nearest first."""
+        parts = photo.name.split("/")
+        below = [(os.path.join(photo.root, *parts[:n]), "/".join(parts[n:])) for n in range(len(parts))]  # noqa: PTH118
+        return below[::-1] + [(folder, prefix + photo.name) for folder, prefix in self._above(photo.root)]
+
+    def _covering(self, root: str) -> list[Place]:
+        """The folders above whose file has rows for photos in `root`, each with the way down to it."""
+        places = []
+        for path in _data_set_files_above(root):
+            if path.name == NAME:
+                prefix = _absolute(root).relative_to(path.parent).as_posix()
+                (file := self._file(str(path.parent))).refresh()
+                start = f"{key(prefix)}/"
+                if any(name.startswith(start) for name in file.has_text):
+                    places.append((str(path.parent), f"{prefix}/"))
+        return places
+
+    def _check_new_file(self, folder: str) -> None:
+        target = Path(folder, NAME)
+        for other in _files_below(folder):
+            self._check_beside(target, other)
+        for other in _data_set_files_above(folder):
+            if self.options.out_dir:
+                raise FLBError(
+                    f"{target} would add missing photos to the data set of {other}; write outside it"
+                )
+            self._check_beside(target, other)
+
+    def _check_beside(self, target: Path, other: Path) -> None:
+        if other.name != NAME:
+            fault = "cannot load both"
+        elif self._file(str(other.parent)).columns - {"file_name", "text"}:
+            fault = "would drop some columns of the other"
+        else:
+            return
+        raise FLBError(
+            f"{target} is not written: beside {other}, datasets {fault}; use --out-dir, outside the data set"
+        )
 
     def _file(self, folder: str) -> MetadataFile:
         if folder not in self._files:
@@ -138,10 +111,21 @@ class MetadataSidecars(Sidecars):
         return self._files[folder]
 
 
-def _key(name: str) -> str:
-    plain = PureWindowsPath(name).as_posix() if "\\" in name else name
-    return unicodedata.normalize("NFC", plain.removeprefix("./"))
+def _absolute(folder: str) -> Path:
+    return Path(os.path.abspath(folder))  # noqa: PTH100
 
 
-def _line(row: dict[str, Any]) -> bytes:
-    return json.dumps(row, ensure_ascii=False).encode(errors="replace") + b"\n"
+def _data_set_files_above(folder: str) -> Iterator[Path]:
+    """Other programs use these names too, but without this column."""
+    for path in (parent / name for parent in _absolute(folder).parents for name in _NAMES):
+        with suppress(OSError), path.open("rb") as file:
+            if path.suffix == ".parquet":  # which names its columns at the end
+                file.seek(max(0, path.stat().st_size - 2**16))
+            if b"file_name" in file.read(2**16):
+                yield path
+
+
+def _files_below(folder: str) -> Iterator[Path]:
+    for parent, folders, files in os.walk(folder or "."):
+        folders[:] = [name for name in folders if not name.startswith((".", "__"))]  # as the loader does
+        yield from (Path(parent, name) for name in files if name in _NAMES)

@@ -2,22 +2,32 @@
 
 import os
 import unicodedata
-from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
 
+from flb_edge import file_kinds
+from flb_edge.atomic import is_read_only
 from flb_edge.collection.sidecars import Sidecars, TextSidecars
 from flb_edge.collection.walk import Photo, find_photos
 from flb_edge.errors import InputError
 from flb_edge.options import WriteOptions
 
+_NOT_READ = {
+    **dict.fromkeys(file_kinds.RAW, "camera RAW file"),
+    **dict.fromkeys(file_kinds.VIDEO, "video"),
+    **{end: f"{end[1:].upper()} picture" for end in file_kinds.OTHER_PICTURE},
+}
+
 
 @dataclass
 class Plan:
     photos: list[Photo] = field(default_factory=list)
+    repairs: list[Photo] = field(default_factory=list)
     skipped: int = 0
+    passed_over: Counter[str] = field(default_factory=Counter)  # by kind
     failures: list[tuple[str, str]] = field(default_factory=list)  # path and cause
 
 
@@ -34,19 +44,15 @@ def open_sidecars(options: WriteOptions, model: str) -> Sidecars | None:
 
 
 def make_plan(
-    paths: Iterable[str], recursive: bool, shard: tuple[int, int], sidecars: Sidecars | None
+    paths: Sequence[str], recursive: bool, shard: tuple[int, int], sidecars: Sidecars | None
 ) -> Plan:
-    plan, photos = Plan(), []
-    for found in find_photos(paths, recursive):
-        if isinstance(found, Photo):
-            photos.append(found)
-        else:
-            plan.failures.append((found[0], str(found[1])))
+    plan = Plan()
+    photos = list(_readable_kinds(paths, recursive, shard, plan))
     # Over all shards, since the two photos may fall into different ones.
     rivals = _rivals(photos, sidecars) if sidecars else {}
     is_writable = cache(_is_writable)
     for photo in photos:
-        if shard[1] > 1 and not photo.in_shard(*shard):
+        if not photo.in_shard(*shard):
             continue
         try:
             if sidecars is None:
@@ -55,17 +61,39 @@ def make_plan(
                 raise InputError(
                     f"it and {rivals[photo].path} both want {sidecars.target(photo)}; rename one"
                 )
-            elif not sidecars.wants_caption(photo):
+            elif not (need := sidecars.need(photo)):
                 plan.skipped += 1
-            elif not is_writable(Path(sidecars.target(photo)).absolute().parent):
+            elif not is_writable((target := Path(sidecars.target(photo))).absolute().parent):
                 raise InputError("its sidecar's folder is read-only; use --out-dir")
+            elif is_read_only(target):
+                raise InputError(f"{target} is left untouched: it is read-only")
             else:
-                plan.photos.append(photo)
+                (plan.photos if need == "caption" else plan.repairs).append(photo)
         except InputError as error:
             plan.failures.append((photo.path, str(error)))
         except OSError as error:
             plan.failures.append((photo.path, f"cannot read {error.filename}: {error.strerror}"))
     return plan
+
+
+def _readable_kinds(
+    paths: Sequence[str], recursive: bool, shard: tuple[int, int], plan: Plan
+) -> Iterator[Photo]:
+    """Notes the others in `plan`."""
+    named = {Photo(*os.path.split(path)) for path in paths}
+    for found in find_photos(paths, recursive, (*file_kinds.PHOTO, *_NOT_READ)):
+        if not isinstance(found, Photo):
+            plan.failures.append((found[0], str(found[1])))
+            continue
+        extension = os.path.splitext(found.name)[1].lower()  # noqa: PTH122
+        kind = _NOT_READ.get(extension)
+        if kind is None or (found in named and extension in file_kinds.OTHER_PICTURE):  # it may decode
+            yield found
+        elif found.in_shard(*shard):
+            if found in named:
+                plan.failures.append((found.path, f"{kind}s are not supported"))
+            else:
+                plan.passed_over[kind] += 1
 
 
 def _rivals(photos: Sequence[Photo], sidecars: Sidecars) -> dict[Photo, Photo]:

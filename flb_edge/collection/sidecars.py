@@ -2,13 +2,15 @@
 
 import os
 from abc import ABC, abstractmethod
-from contextlib import suppress
 from pathlib import Path
+from typing import Literal
 
-from flb_edge.atomic import write_atomically
+from flb_edge.atomic import read_if_there, update
 from flb_edge.caption import Caption
 from flb_edge.collection.walk import Photo
 from flb_edge.options import WriteOptions
+
+Need = Literal["caption", "repair"]
 
 
 class Sidecars(ABC):
@@ -21,11 +23,15 @@ class Sidecars(ABC):
         """The file that this photo's caption goes to."""
 
     @abstractmethod
-    def wants_caption(self, photo: Photo) -> bool: ...
+    def need(self, photo: Photo) -> Need | None: ...
 
     @abstractmethod
     def write(self, photo: Photo, caption: Caption) -> bool:
         """False if somebody gave the photo a caption while ours was being made."""
+
+    def repair(self, photo: Photo) -> bool:
+        """Mends what an earlier release wrote. False if nothing is left to mend."""
+        return False
 
     def claim(self, photo: Photo) -> str:
         """Two photos with one claim would overwrite each other's caption."""
@@ -43,24 +49,16 @@ class TextSidecars(Sidecars):
     def target(self, photo: Photo) -> str:
         return self._beside(self.output(photo))
 
-    def wants_caption(self, photo: Photo) -> bool:
-        return self.options.overwrite or not any(
-            map(_holds_text, {self.target(photo), self._beside(photo.path)})
-        )
+    def need(self, photo: Photo) -> Need | None:
+        places = {self.target(photo), self._beside(photo.path)}
+        return "caption" if self.options.overwrite or not any(map(_holds_text, places)) else None
 
     def write(self, photo: Photo, caption: Caption) -> bool:
-        if wanted := self.wants_caption(photo):
-            write_atomically(Path(self.target(photo)), f"{self.line(caption)}\n".encode(errors="replace"))
-        return wanted
+        line = f"{self.line(caption)}\n".encode(errors="replace")
+        return update(Path(self.target(photo)), lambda _: line if self.need(photo) else None)
 
     def _beside(self, photo: str) -> str:
         return f"{os.path.splitext(photo)[0]}.{self.options.write}"  # noqa: PTH122
-
-
-def read_if_there(path: str) -> bytes | None:
-    with suppress(FileNotFoundError), open(path, "rb") as file:  # noqa: PTH123
-        return file.read()
-    return None
 
 
 def _holds_text(path: str) -> bool:

@@ -7,13 +7,9 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
+from flb_edge import file_kinds
 from flb_edge.errors import InputError
 
-# JPEG XL is listed so that such a photo is reported, and not passed over in silence.
-EXTENSIONS = tuple(
-    f".{name}"
-    for name in "jpg jpeg jpe jfif png webp avif heic heif hif gif tif tiff bmp jp2 ppm pgm jxl".split()  # noqa: SIM905
-)
 _THUMBNAIL_FOLDERS = ("@eaDir", "__MACOSX")
 
 
@@ -30,17 +26,21 @@ class Photo:
 
     def in_shard(self, number: int, count: int) -> bool:
         """By name alone, so that it holds wherever the folder is mounted and whatever is added to it."""
+        if count == 1:
+            return True
         name = unicodedata.normalize("NFC", self.name).encode(errors="surrogatepass")
         return int.from_bytes(hashlib.sha256(name).digest()[:8], "big") % count == number - 1
 
 
-def find_photos(paths: Iterable[str], recursive: bool) -> Iterator[Photo | tuple[str, InputError]]:
+def find_photos(
+    paths: Iterable[str], recursive: bool, extensions: tuple[str, ...] = file_kinds.PHOTO
+) -> Iterator[Photo | tuple[str, InputError]]:
     """Each photo once, and an error for each folder that cannot be read."""
     seen: set[tuple[str, str]] = set()
     walked: set[str] = set()
     for path in paths:
         if Path(path).is_dir():
-            found = _walk(path, recursive, walked)
+            found = _walk(path, recursive, extensions, walked)
         else:
             folder, name = os.path.split(path)
             found = iter([(os.path.realpath(folder), Photo(folder, name))])
@@ -52,7 +52,9 @@ def find_photos(paths: Iterable[str], recursive: bool) -> Iterator[Photo | tuple
                 yield photo
 
 
-def _walk(root: str, recursive: bool, walked: set[str]) -> Iterator[tuple[str, Photo | InputError]]:
+def _walk(
+    root: str, recursive: bool, extensions: tuple[str, ...], walked: set[str]
+) -> Iterator[tuple[str, Photo | InputError]]:
     real_folders, links = [""], list[str]()
     # Links wait, so that a folder which can be reached both ways is found under its own name.
     while real_folders or links:
@@ -73,6 +75,6 @@ def _walk(root: str, recursive: bool, walked: set[str]) -> Iterator[tuple[str, P
             if os.path.isdir(entry) if entry.is_symlink() else entry.is_dir():  # noqa: PTH112
                 if recursive:
                     (links if entry.is_symlink() else below).append(f"{prefix}{entry.name}/")
-            elif entry.name.lower().endswith(EXTENSIONS) and (entry.is_symlink() or entry.is_file()):
+            elif entry.name.lower().endswith(extensions) and (entry.is_symlink() or entry.is_file()):
                 yield real, Photo(root, prefix + entry.name)
         real_folders += reversed(below)

@@ -1,88 +1,168 @@
 """XMP sidecars that Immich, digiKam and darktable read, merged into whatever is there."""
 
-import hashlib
 import os
+from collections.abc import Callable
+from contextlib import suppress
+from functools import lru_cache, partial
 from pathlib import Path
 
-from flb_edge.atomic import write_atomically
+from flb_edge import file_kinds
+from flb_edge.atomic import read_if_there, update
 from flb_edge.caption import Caption
+from flb_edge.collection import keywords, marks
 from flb_edge.collection.embedded import is_description, read_embedded
 from flb_edge.collection.packet import Packet, storable
-from flb_edge.collection.sidecars import Sidecars, read_if_there
+from flb_edge.collection.repair import inherit, repair
+from flb_edge.collection.sidecars import Need, Sidecars
 from flb_edge.collection.walk import Photo
 from flb_edge.decoding.sentences import within_limit
 from flb_edge.errors import InputError
+from flb_edge.options import WriteOptions
 
 # Immich prefers the second, so a camera's blank EXIF description would hide the first alone.
 DESCRIPTIONS = ("dc:description", "tiff:ImageDescription")
 ALT_TEXT, ALT_TEXT_LIMIT = "Iptc4xmpCore:AltTextAccessibility", 250
-# Our marks. A text is ours only while its digest is listed, so an edited one becomes the user's.
-OUR_TEXTS, OUR_KEYWORDS, OUR_MODEL = "flb:Digests", "flb:Keywords", "flb:Model"
+_FOR_EXTENSION = "photoshop:SidecarForExtension"
+_SPELLINGS = {"jpeg": "jpg", "jpe": "jpg", "tiff": "tif", "heif": "heic"}
 
 
 class XmpSidecars(Sidecars):
-    def target(self, photo: Photo) -> str:
-        """The sidecar that exists, since a second one would hide it from Immich."""
-        if existing := _existing(self.output(photo)):
-            return existing[0]
-        if self.options.out_dir and (originals := _existing(photo.path)):
-            return str(Path(self.output(photo)).with_name(Path(originals[0]).name))
-        return f"{self.output(photo)}.xmp"
+    def __init__(self, options: WriteOptions, model: str) -> None:
+        super().__init__(options, model)
+        self._raw_stems = lru_cache(16)(_raw_stems)
 
-    def wants_caption(self, photo: Photo) -> bool:
-        packets = [_read(path) for path in self._sidecars(photo)]
+    def target(self, photo: Photo) -> str:
+        """The sidecar that exists, since a second one would hide it from Immich. It finds no `.XMP`."""
+        beside = self.output(photo)
+        names = [os.path.basename(path) for path in self._sidecars(photo) if path.endswith(".xmp")]  # noqa: PTH119
+        return os.path.join(os.path.dirname(beside), names[0]) if names else f"{beside}.xmp"  # noqa: PTH118, PTH120
+
+    def need(self, photo: Photo) -> Need | None:
+        packets = self._packets(photo)
+        if self._wants_caption(photo, packets):
+            return "caption"
+        # The source of an --out-dir is never changed.
+        is_writable = not self.options.out_dir or os.path.lexists(self.target(photo))
+        return "repair" if packets and marks.is_version_1(packets[0]) and is_writable else None
+
+    def write(self, photo: Photo, caption: Caption) -> bool:
+        return self._update(photo, "caption", partial(self._describe, caption))
+
+    def repair(self, photo: Photo) -> bool:
+        return self._update(photo, "repair", lambda sidecar, own: None)
+
+    def _update(self, photo: Photo, need: Need, change: Callable[[Packet, Packet], None]) -> bool:
+        def changed(_: bytes | None) -> bytes | None:
+            if self.need(photo) != need:
+                return None
+            sidecar, embedded = next(iter(self._packets(photo)), Packet(None)), read_embedded(photo.path)
+            # Until now, programs have shown the photo's own fields.
+            if sidecar.is_empty or not any(path.endswith(".xmp") for path in self._sidecars(photo)):
+                inherit(sidecar, embedded.packet)
+            if marks.is_version_1(sidecar):
+                repair(sidecar, embedded)
+            change(sidecar, embedded.packet)
+            return sidecar.to_bytes()
+
+        return update(Path(self.target(photo)), changed)
+
+    def _wants_caption(self, photo: Photo, packets: list[Packet]) -> bool:
         if self.options.overwrite:
             return True
         described = [
             (p, text) for p in packets for n in DESCRIPTIONS for text in p.texts(n) if is_description(text)
         ]
         for packet, text in described:
-            if not (self.options.redo and _is_ours(packet, text)):
+            if not (self.options.redo and marks.is_ours(packet, text)):
                 return False
-        if described and packets[0].texts(OUR_MODEL) == [self.model]:
+        if described and packets[0].texts(marks.MODEL) == [self.model]:
             return False
         return not read_embedded(photo.path).has_description
 
-    def write(self, photo: Photo, caption: Caption) -> bool:
-        if not self.wants_caption(photo):
-            return False
-        packet = next(map(_read, self._sidecars(photo)), None) or Packet(None)
-        embedded, text = read_embedded(photo.path), storable(self.line(caption))
+    def _describe(self, caption: Caption, sidecar: Packet, own: Packet) -> None:
+        text = storable(self.line(caption))
         for name in DESCRIPTIONS:
-            packet.set_default_language(name, text)
+            sidecar.set_default_language(name, text)
         ours = [text]
-        old_alt_text = packet.texts(ALT_TEXT) or embedded.alt_text
-        was_ours = [_is_ours(packet, old) for old in old_alt_text]
+        old_alt_text = sidecar.texts(ALT_TEXT) or own.texts(ALT_TEXT)
+        was_ours = [marks.is_ours(sidecar, old) for old in old_alt_text]
         if (self.options.alt_text and (self.options.overwrite or not old_alt_text)) or (
             was_ours and all(was_ours)
         ):
             ours.append(within_limit(text, ALT_TEXT_LIMIT))
-            packet.set_default_language(ALT_TEXT, ours[-1])
-        _add_keywords(packet, [found.name for found in caption.objects], embedded.keywords)
-        packet.set_text(OUR_TEXTS, " ".join(dict.fromkeys(map(_digest, ours))))
-        packet.set_text(OUR_MODEL, self.model)
-        write_atomically(Path(self.target(photo)), packet.to_bytes())
-        return True
+            sidecar.set_default_language(ALT_TEXT, ours[-1])
+        _replace_our_keywords(sidecar, own, [found.name for found in caption.objects])
+        sidecar.set_text(marks.TEXTS, " ".join(dict.fromkeys(map(marks.digest, ours))))
+        sidecar.set_text(marks.MODEL, self.model)
+        marks.set_version(sidecar)
+
+    def _packets(self, photo: Photo) -> list[Packet]:
+        """The first is the one to go on from."""
+        return [_read(path) for path in self._sidecars(photo)] or self._misplaced(photo)
+
+    def _misplaced(self, photo: Photo) -> list[Packet]:
+        """The caption that version 1 put into the RAW file's sidecar, as a sidecar of its own."""
+        for path in _existing(self.output(photo)):
+            with suppress(InputError):
+                named = "".join((other := _read(path)).texts(_FOR_EXTENSION))
+                if marks.is_version_1(other) and f".{_format(named)}" not in file_kinds.PHOTO:
+                    return [_our_part(other)]
+        return []
 
     def _sidecars(self, photo: Photo) -> list[str]:
-        return _existing(self.output(photo)) + (_existing(photo.path) if self.options.out_dir else [])
+        paths = _existing(self.output(photo)) + (_existing(photo.path) if self.options.out_dir else [])
+        return [path for path in paths if self._is_own(photo, path)]
+
+    def _is_own(self, photo: Photo, sidecar: str) -> bool:
+        """`IMG_1.xmp` is the file's that it names, or else the RAW file's if there is one."""
+        folder, name = os.path.split(photo.path)
+        if os.path.basename(sidecar)[:-4] == name:  # noqa: PTH119
+            return True
+        stem, extension = os.path.splitext(name)  # noqa: PTH122
+        with suppress(InputError, OSError):  # which is reported, if the sidecar is this photo's
+            if named := _read(sidecar).texts(_FOR_EXTENSION):
+                return _format(named[0]) == _format(extension)
+        return stem.casefold() not in self._raw_stems(folder)
 
 
-def _add_keywords(packet: Packet, names: list[str], embedded: list[str]) -> None:
-    stale = packet.texts(OUR_KEYWORDS)
-    theirs = [keyword for keyword in packet.texts("dc:subject") if keyword not in stale]
-    # A sidecar's list replaces the photo's own in most programs, so a new list starts from that one.
-    carried = embedded if names and not theirs else []
-    known = {keyword.casefold() for keyword in theirs + carried}
-    new = [name for name in dict.fromkeys(names) if name.casefold() not in known]
-    if stale or new:
-        packet.change_bag("dc:subject", stale, carried + new)
-        packet.change_bag(OUR_KEYWORDS, stale, new)
+def _replace_our_keywords(sidecar: Packet, own: Packet, names: list[str]) -> None:
+    keywords.discard(sidecar, sidecar.texts(marks.KEYWORDS))
+    sidecar.remove(marks.KEYWORDS)
+    if names and not keywords.known(sidecar):  # our list would replace the photo's
+        keywords.merge(sidecar, own)
+    known = keywords.known(sidecar)
+    new = [name for name in names if name.casefold() not in known]
+    keywords.add(sidecar, own, new)
+    sidecar.extend(marks.KEYWORDS, new)
+
+
+def _our_part(packet: Packet) -> Packet:
+    part = Packet(None)
+    for name in (*DESCRIPTIONS, ALT_TEXT):
+        for text in packet.texts(name)[:1]:
+            if name != ALT_TEXT or marks.is_ours(packet, text):
+                part.set_default_language(name, text)
+    words = [word for word in packet.texts(marks.KEYWORDS) if word in packet.texts(keywords.FLAT)]
+    for name in (keywords.FLAT, marks.KEYWORDS):
+        part.extend(name, words)
+    for name in (marks.TEXTS, marks.MODEL):
+        part.set_text(name, " ".join(packet.texts(name)))
+    return part
 
 
 def _existing(photo: str) -> list[str]:
     stems = (photo, os.path.splitext(photo)[0])  # noqa: PTH122
-    return [path for stem in stems for end in (".xmp", ".XMP") if os.path.lexists(path := stem + end)]
+    return [path for end in (".xmp", ".XMP") for stem in stems if os.path.lexists(path := stem + end)]
+
+
+def _raw_stems(folder: str) -> set[str]:
+    files = (path for path in Path(folder).iterdir() if path.suffix.lower() in file_kinds.RAW)
+    return {path.stem.casefold() for path in files}
+
+
+def _format(extension: str) -> str:
+    extension = extension.lower().lstrip(".")
+    return _SPELLINGS.get(extension, extension)
 
 
 def _read(path: str) -> Packet:
@@ -90,11 +170,3 @@ def _read(path: str) -> Packet:
         return Packet(read_if_there(path))
     except InputError as error:
         raise InputError(f"{path} is left untouched: {error}") from error
-
-
-def _digest(text: str) -> str:
-    return hashlib.sha256(text.strip().encode()).hexdigest()[:16]
-
-
-def _is_ours(packet: Packet, text: str) -> bool:
-    return _digest(text) in " ".join(packet.texts(OUR_TEXTS)).split()

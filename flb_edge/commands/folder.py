@@ -3,7 +3,7 @@
 import errno
 import re
 from collections import Counter, deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -35,20 +35,27 @@ def caption_collection(
     for path, cause in plan.failures:
         print_failure(path, cause, as_json)
     if given["dry_run"]:
-        for photo in plan.photos:
+        for photo in plan.repairs + plan.photos:
             _print_intention(photo, sidecars, as_json)
-        tell(f"{len(plan.photos)} to do, {counts['skipped']} skipped, {counts['failed']} failed")
+        intended = {"to do": len(plan.photos), "skipped": plan.skipped, "failed": len(plan.failures)}
+        tell(
+            _summary(intended | ({"to repair": len(plan.repairs)} if plan.repairs else {}), plan.passed_over)
+        )
         return not counts["failed"]
-    if not (plan.photos or any(counts.values()) or given["recursive"]):
+    if not (plan.photos or plan.repairs or any(counts.values()) or given["recursive"]):
         tell("found no photos; --recursive also looks in the folders below")
     try:
+        for photo in plan.repairs:
+            assert sidecars is not None
+            status = _store(sidecars.repair, photo, sidecars, as_json)
+            counts["repaired" if status == "done" else status] += 1
         with progress_bar("captioning", len(plan.photos), quiet=not plan.photos) as tick:
             for photo, outcome in _captions(plan.photos, options, given):
                 with tqdm.external_write_mode():
                     counts[_deliver(photo, outcome, sidecars, writing, as_json)] += 1
                 tick()
     finally:
-        tell(", ".join(f"{count} {what}" for what, count in counts.items()))
+        tell(_summary(counts, plan.passed_over))
     return not counts["failed"]
 
 
@@ -74,24 +81,34 @@ def _deliver(
     writing: WriteOptions,
     as_json: bool,
 ) -> str:
-    try:
-        if isinstance(outcome, InputError):
-            raise outcome
-        if sidecars and not sidecars.write(photo, outcome):
-            return "skipped"
-    except InputError as error:
-        print_failure(photo.path, str(error), as_json)
+    if isinstance(outcome, InputError):
+        print_failure(photo.path, str(outcome), as_json)
         return "failed"
+    status = (
+        _store(partial(sidecars.write, caption=outcome), photo, sidecars, as_json) if sidecars else "done"
+    )
+    if status == "done" and (as_json or not sidecars):
+        print_caption(photo.path, replace(outcome, text=writing.around(outcome.text)), as_json, labelled=True)
+    return status
+
+
+def _store(write: Callable[[Photo], bool], photo: Photo, sidecars: Sidecars, as_json: bool) -> str:
+    try:
+        return "done" if write(photo) else "skipped"
+    except InputError as error:
+        cause = str(error)
     except OSError as error:
-        assert sidecars is not None
         cause = f"cannot write {sidecars.target(photo)}: {error.strerror}"
         if error.errno in (errno.ENOSPC, errno.EDQUOT):  # every later photo would fail too
             raise FLBError(f"{cause}; make room and run the command again") from error
-        print_failure(photo.path, cause, as_json)
-        return "failed"
-    if as_json or not sidecars:
-        print_caption(photo.path, replace(outcome, text=writing.around(outcome.text)), as_json, labelled=True)
-    return "done"
+    print_failure(photo.path, cause, as_json)
+    return "failed"
+
+
+def _summary(counts: Mapping[str, int], passed_over: Counter[str]) -> str:
+    line = ", ".join(f"{count} {what}" for what, count in counts.items())
+    kinds = ", ".join(f"{count} {kind}{'s' * (count > 1)}" for kind, count in passed_over.most_common())
+    return f"{line}; passed over {kinds}" if kinds else line
 
 
 def _print_intention(photo: Photo, sidecars: Sidecars | None, as_json: bool) -> None:

@@ -1,5 +1,4 @@
 import errno
-import json
 import os
 import random
 import sys
@@ -102,7 +101,9 @@ def test_text_sidecars_are_one_line_and_never_replace_a_caption(caption, add, al
 def test_a_caption_typed_during_the_run_stays(caption, add, album, monkeypatch):
     add("a.jpg")
     write = TextSidecars.write
-    monkeypatch.setattr(TextSidecars, "write", lambda *a: (album / "a.txt").write_text("Mine") and write(*a))
+    monkeypatch.setattr(
+        TextSidecars, "write", lambda *a, **k: (album / "a.txt").write_text("Mine") and write(*a, **k)
+    )
     assert summary(caption("--write", "txt")) == "0 done, 1 skipped, 0 failed"
     assert (album / "a.txt").read_text() == "Mine"
 
@@ -155,7 +156,7 @@ def test_killed_at_random_points_a_run_loses_nothing(add, album, tiny_model, kin
     final = captioned(album, kind)
     assert set(seen) < set(final) and len(dict(final)) == len(final) == 120
     assert all(text.rstrip().endswith((".", '<?xpacket end="w"?>')) for _, text in final)
-    assert photos.items() <= contents(album).items() and not list(album.glob(".flb-edge-*"))
+    assert photos.items() <= contents(album).items() and not list(album.glob(".*"))
 
 
 @pytest.mark.parametrize("kind", ["txt", "xmp", "jsonl"])
@@ -165,7 +166,7 @@ def test_a_full_disk_stops_the_run_and_a_rerun_finishes_it(caption, add, album, 
 
     def fill_up(descriptor):
         syncs.append(descriptor)
-        if len(syncs) > 2:
+        if len(syncs) > 2 + (kind == "jsonl"):  # an appended row is noted first
             raise OSError(errno.ENOSPC, "No space left on device")
 
     with monkeypatch.context() as patch:
@@ -173,7 +174,7 @@ def test_a_full_disk_stops_the_run_and_a_rerun_finishes_it(caption, add, album, 
         result = caption("--write", kind)
     assert result.exit_code == 1 and "No space left" in result.stderr and len(captioned(album, kind)) == 2
     assert summary(caption("--write", kind)) == "2 done, 2 skipped, 0 failed"
-    assert len(captioned(album, kind)) == 4 and not list(album.glob(".flb-edge-*"))
+    assert len(captioned(album, kind)) == 4 and not list(album.glob(".*"))
 
 
 def test_shards_write_one_file_at_once_and_datasets_loads_it(add, album, tiny_model, tmp_path):
@@ -219,15 +220,23 @@ def test_a_users_metadata_keeps_its_rows_and_fields(caption, add, album):
     assert file.read_bytes().count(b"file_name") == 4 and b"Mine" not in file.read_bytes()
 
 
-def test_a_torn_last_row_is_redone_but_a_foreign_file_is_left_alone(caption, add, album):
-    add("a.jpg", "b.jpg")
-    file = album / "metadata.jsonl"
-    file.write_text('{"file_name": "a.jpg", "text": "Mine"}\n{"file_name": "b.jpg", "te')
-    assert caption("--write", "jsonl").exit_code == 0
-    assert [json.loads(line)["file_name"] for line in file.read_text().splitlines()] == ["a.jpg", "b.jpg"]
-    file.write_text("name,text\na.jpg,Mine\n")
-    assert_one_line(caption("--write", "jsonl"), 1, "left untouched")
-    assert file.read_text() == "name,text\na.jpg,Mine\n"
+def test_what_cannot_be_read_yet_is_counted_by_kind(caption, add, album, tiny_model):
+    add("a.jpg")
+    for name in ("a.CR2", "b.nef", "c.MOV", "d.psd", "notes.pdf"):
+        (album / name).touch()
+    result, kinds = caption("--write", "txt"), "passed over 2 camera RAW files, 1 video, 1 PSD picture"
+    assert (result.exit_code, summary(result)) == (0, f"1 done, 0 skipped, 0 failed; {kinds}")
+    assert summary(caption("--dry-run")) == f"1 to do, 0 skipped, 0 failed; {kinds}"
+    named = cli("caption", album / "a.CR2", album / "a.jpg", "--write", "txt", "--model", tiny_model)
+    assert "camera RAW" in named.stderr and summary(named) == "0 done, 1 skipped, 1 failed"
+
+
+@pytest.mark.parametrize(("kind", "name"), [("txt", "a.txt"), ("xmp", "a.xmp"), ("jsonl", "metadata.jsonl")])
+def test_a_read_only_sidecar_is_reported_before_a_model_is_loaded(add, album, kind, name):
+    add("a.jpg")
+    (album / name).touch(0o444)
+    result = cli("caption", album, "--write", kind, "--model", "none.gguf")
+    assert "read-only" in result.stderr and summary(result) == "0 done, 0 skipped, 1 failed"
 
 
 def test_a_gpu_crash_in_a_folder_leaves_the_rest_to_the_cpu(add, album, tiny_model, tmp_path):

@@ -3,6 +3,7 @@
 import json
 import shutil
 import subprocess
+from pathlib import Path
 
 import pytest
 from lxml import etree
@@ -13,6 +14,7 @@ from flb_edge.collection.walk import Photo
 from flb_edge.collection.xmp import XmpSidecars
 from flb_edge.options import WriteOptions
 from tests.collection.test_folders import contents, summary
+from tests.support.helpers import cli
 
 pytestmark = pytest.mark.skipif(not shutil.which("exiftool"), reason="needs ExifTool")
 TEXT = 'A "猫" & a dog <under> a tree. ]]> Größer.'
@@ -41,6 +43,25 @@ def write(photo, text=TEXT, objects=("dog", "tree"), model="m1", **options):
     return XmpSidecars(WriteOptions("xmp", **options), model).write(
         Photo(str(photo.parent), photo.name), caption
     )
+
+
+def tagged(photo):
+    """As digiKam leaves a photo."""
+    fields = "Rating=4,Label=Red,Title=Corner shop,Creator=Ann,Rights=By Ann,RegionName=Bo,RegionType=Face"
+    fields += ",Subject=Berlin,Subject=Shop,TagsList=Places/Germany/Berlin,TagsList=Shop"
+    fields += ",HierarchicalSubject=Places|Germany|Berlin,HierarchicalSubject=Shop"
+    exiftool("-overwrite_original", *(f"-XMP:{field}" for field in fields.split(",")), photo)
+    return photo
+
+
+def version_1(name, sidecar):
+    """The files in that folder were written by the first release."""
+    return Path(shutil.copyfile(Path(__file__).parent / "version_1" / f"{name}.xmp", sidecar))
+
+
+def repair(album, *options):
+    """A model that does not exist shows that none is loaded."""
+    return summary(cli("caption", album, "--write", "xmp", "--model", "none.gguf", *options))
 
 
 def test_a_new_sidecar(add, album):
@@ -83,9 +104,12 @@ def test_redo_replaces_only_what_is_ours(add, album):
     assert not write(photo, "Better.", model="m2") and not write(photo, "Same model.", redo=True)
     assert write(photo, "Better.", ["cat"], model="m2", redo=True)
     read = tags(sidecar)
-    assert [read[tag] for tag in ("Description", "AltTextAccessibility", "Subject")] == [
+    assert [
+        read[tag] for tag in ("Description", "AltTextAccessibility", "Subject", "HierarchicalSubject")
+    ] == [
         "Better.",
         "Better.",
+        ["Dog", "holiday", "cat"],
         ["Dog", "holiday", "cat"],
     ]
 
@@ -148,3 +172,34 @@ def test_an_output_folder_gets_a_merged_copy(add, album, tmp_path):
     write(add("a.jpg"), out_dir=str(tmp_path / "out"))
     assert {"History", "Description"} <= tags(tmp_path / "out/a.xmp").keys()
     assert (album / "a.xmp").read_text() == DARKTABLE
+
+
+@pytest.mark.parametrize(
+    ("raw", "names", "is_ours"),
+    [("a.CR2", "", False), (None, "NEF", False), ("a.cr2", "JPEG", True), ("a.mov", "", True)],
+)
+def test_a_raw_files_sidecar_is_not_the_jpegs(add, album, raw, names, is_ours):
+    if raw:
+        (album / raw).touch()
+    exiftool("-XMP:Rating=5", f"-XMP:SidecarForExtension={names}", sidecar := album / "a.xmp")
+    before = sidecar.read_bytes()
+    assert write(add("a.jpg"))
+    assert (sidecar.read_bytes() != before, (album / "a.jpg.xmp").exists()) == (is_ours, not is_ours)
+
+
+def test_a_raw_files_caption_is_not_the_jpegs(add, album):
+    (album / "a.NEF").touch()
+    exiftool("-XMP-dc:Description=Another shot", album / "a.xmp")
+    assert write(add("a.jpg"))
+
+
+@pytest.mark.parametrize("name", ["a.XMP", "a.jpg.XMP"])
+def test_an_upper_case_sidecar_gets_a_copy_that_immich_finds(add, album, name):
+    (album / name).write_text(DARKTABLE)
+    if (album / name.lower()).exists():
+        pytest.skip("this file system ignores letter case")
+    assert write(tagged(add("a.jpg"))) and not write(album / "a.jpg")
+    read = tags(album / "a.jpg.xmp")
+    assert (read["Description"], read["Rating"], read["History_end"]) == (TEXT, 4, 1)
+    assert read["TagsList"] == ["Places/Germany/Berlin", "Shop", "Dog", "holiday", "tree"]
+    assert (album / name).read_text() == DARKTABLE

@@ -1,10 +1,11 @@
 """Captioner: the library's front door."""
 
+import atexit
 import os
-import threading
 import time
+import weakref
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
-from contextlib import closing, contextmanager, nullcontext
+from contextlib import AbstractContextManager, closing
 from functools import partial
 from typing import TYPE_CHECKING
 
@@ -16,7 +17,7 @@ from flb_edge.conversation import Conversation
 from flb_edge.decoding.methods import describe
 from flb_edge.decoding.steps import Say
 from flb_edge.decoding.writing import Written
-from flb_edge.errors import Cancelled, EngineError, InputError, UsageError
+from flb_edge.errors import EngineError, InputError, UsageError
 from flb_edge.images import WORKING_SIDE, ImageSource, load_image
 from flb_edge.messages import Message
 from flb_edge.options import (
@@ -29,8 +30,10 @@ from flb_edge.options import (
     Form,
 )
 from flb_edge.replying import reply
-from flb_edge.runtime.batching import Batch, Source
+from flb_edge.runtime.batching import Batch, Entry, Source, read
+from flb_edge.runtime.fallback import Restart
 from flb_edge.runtime.loader import Loader
+from flb_edge.runtime.turns import Steps, Turns
 from flb_edge.store.gguf_files import ModelFiles
 from flb_edge.store.profiles import load_profile
 from flb_edge.store.progress import Progress, no_progress
@@ -73,20 +76,18 @@ class Captioner:
             model = resolve_model(model, mmproj, download=download, progress=progress)
         self.files = model
         self.profile = load_profile(model)
-        self.is_abandoned: Callable[[], bool] = lambda: False  # how a supervisor cancels
-        self._cancellations = 0
-        self._turn = threading.Lock()
-        self._thread_in_charge: int | None = None
-        self._loader = Loader(model, devices, download)
+        self.turns = Turns()
+        self._loader = Loader(model, devices, download, self.turns.checkpoint)
+        _open.add(self)
 
     @property
     def device(self) -> str:
-        return self.model.placement.device
+        return self._loader.device
 
     @property
     def model(self) -> "Model":
         """The engine's model, for this package's own use."""
-        return self._loader.model
+        return self._loader.loaded()
 
     def caption(self, image: ImageSource, **options: Unpack[CaptionKeywords]) -> Caption:
         """Caption a path, bytes, a binary file or a PIL image."""
@@ -96,17 +97,19 @@ class Captioner:
 
     def stream(self, image: ImageSource, **options: Unpack[CaptionKeywords]) -> Generator[str, None, None]:
         """The same caption in pieces, each of them final."""
-        with closing(self.write(image, CaptionOptions(**options))) as events:
-            yield from (event for event in events if isinstance(event, str))
+        return self._stream(image if isinstance(image, bytes) else read(image), options)
 
     def write(
         self, image: ImageSource, options: CaptionOptions, streaming: bool = True
     ) -> Generator[str | Caption, None, None]:
-        """The pieces of a caption, and then the whole."""
-        with self.exclusive():
+        """The pieces of a caption if `streaming`, and then the whole."""
+
+        def steps() -> Steps[str | Caption]:
             started = time.perf_counter()
             picture = load_image(image, max_side=WORKING_SIDE)
             yield from self._retried(partial(self._write, picture, options, started), streaming)
+
+        return self.turns.run(steps())
 
     def chat(self, *images: ImageSource, system: str | None = None) -> Conversation:
         """Start a conversation. The images go with its first question."""
@@ -115,11 +118,8 @@ class Captioner:
     def reply(
         self, messages: Sequence[Message], options: CaptionOptions, streaming: bool = True, form: Form = PROSE
     ) -> Generator[str | Caption, None, None]:
-        """The pieces of the next reply to `messages`, and then the whole, as a Reply."""
-        with self.exclusive():
-            yield from self._retried(
-                partial(self._reply, messages, options, form, time.perf_counter()), streaming
-            )
+        """The pieces of the next reply to `messages` if `streaming`, and then the whole, as a Reply."""
+        return self.turns.run(self._retried(partial(self._reply, messages, options, form), streaming))
 
     def caption_many(
         self, images: Iterable[Source], **options: Unpack[CaptionKeywords]
@@ -132,53 +132,22 @@ class Captioner:
     def write_many(
         self, images: Iterable[Source], options: CaptionOptions
     ) -> Generator[tuple[Source, Caption | InputError], None, None]:
-        with self.exclusive(), closing(Batch(images, options, self.profile)) as batch:
-            while True:
-                try:
-                    with closing(batch.run(self.ready_for(options))) as entries:
-                        for entry in entries:
-                            done = entry.outcome
-                            assert done is not None
-                            yield (
-                                entry.source,
-                                self._finished(done, entry.started) if isinstance(done, Written) else done,
-                            )
-                    return
-                except EngineError as error:
-                    self._loader.fall_back(error)
+        return self.turns.run(self._write_many(images, options))
 
     def ready_for(self, options: CaptionOptions) -> "Model":
         """The engine's model, with whatever the options' method needs."""
         return self._loader.ready_for(options)
 
-    @contextmanager
-    def exclusive(self) -> Iterator[None]:
-        """One piece of work at a time. Other threads wait; the thread in charge would wait for ever."""
-        if self._thread_in_charge == threading.get_ident():
-            raise UsageError("finish or close the previous stream before asking for another caption")
-        cancellations = self._cancellations
-
-        def checkpoint() -> None:
-            if self._cancellations != cancellations or self.is_abandoned():
-                raise Cancelled("cancelled")
-
-        with self._turn:
-            self._thread_in_charge = threading.get_ident()
-            try:
-                checkpoint()
-                self._loader.watch(checkpoint)
-                yield
-            finally:
-                self._thread_in_charge = None
-                self._loader.watch()
+    def exclusive(self) -> AbstractContextManager[None]:
+        """For work on `model` itself. Other threads wait."""
+        return self.turns.exclusive()
 
     def cancel(self) -> None:
-        """From any thread: every call that is running or waiting raises Cancelled. Later ones work."""
-        self._cancellations += 1
+        """From any thread: every running, waiting or paused call raises Cancelled. Later ones work."""
+        self.turns.cancel()
 
     def close(self) -> None:
-        with nullcontext() if self._thread_in_charge == threading.get_ident() else self._turn:
-            self._loader.close()
+        self.turns.close(self._loader.close)
 
     def __enter__(self) -> Self:
         return self
@@ -186,23 +155,53 @@ class Captioner:
     def __exit__(self, *exception: object) -> None:
         self.close()
 
-    def _retried(
-        self, work: Callable[[], Iterator[str | Caption]], streaming: bool
-    ) -> Iterator[str | Caption]:
+    def _stream(
+        self, image: ImageSource | InputError, options: CaptionKeywords
+    ) -> Generator[str, None, None]:
+        checked = CaptionOptions(**options)
+        if isinstance(image, InputError):
+            raise image
+        with closing(self.write(image, checked)) as events:
+            yield from (event for event in events if isinstance(event, str))
+
+    def _retried(self, work: Callable[[], Iterator[str | Caption]], streaming: bool) -> Steps[str | Caption]:
         said = False
-        try:
-            for event in work():
-                said = streaming
-                yield event
-        except EngineError as error:
-            self._loader.fall_back(error)
-            if said:  # the CPU might word it differently, and streamed text cannot be taken back
-                raise
-            yield from work()
+        with closing(self._loader.attempt(lambda _: work())) as events:
+            for event in events:
+                if isinstance(event, Restart):
+                    if said:  # the CPU might word it differently, and streamed text cannot be taken back
+                        raise EngineError(event.cause)
+                elif streaming or isinstance(event, Caption):
+                    said = True
+                    yield event
+
+    def _write_many(
+        self, images: Iterable[Source], options: CaptionOptions
+    ) -> Steps[tuple[Source, Caption | InputError]]:
+        def work(_: "Model") -> Iterator[Entry[Source]]:
+            return batch.run(self.ready_for(options), stops_early=lambda: self.turns.is_handing_over)
+
+        with closing(Batch(images, options, self.profile)) as batch:
+            while True:
+                with closing(self._loader.attempt(work)) as entries:
+                    for entry in entries:
+                        if isinstance(entry, Entry):
+                            done = entry.outcome
+                            assert done is not None
+                            yield (
+                                entry.source,
+                                self._finished(done, entry.started) if isinstance(done, Written) else done,
+                            )
+                if batch.is_done:
+                    break
+                yield None
+        if batch.failure:
+            raise batch.failure
 
     def _reply(
-        self, messages: Sequence[Message], options: CaptionOptions, form: Form, started: float
+        self, messages: Sequence[Message], options: CaptionOptions, form: Form
     ) -> Iterator[str | Caption]:
+        started = time.perf_counter()
         with closing(reply(self.model, messages, options, form, self.profile)) as events:
             for event in events:
                 if isinstance(event, int):
@@ -233,3 +232,13 @@ class Captioner:
             dropped=written.dropped,
             steps=written.steps,
         )
+
+
+_open: weakref.WeakSet[Captioner] = weakref.WeakSet()
+
+
+@atexit.register
+def _close_all() -> None:
+    """Later, Python may have taken apart the modules that freeing a model needs."""
+    for captioner in list(_open):
+        captioner.turns.close(captioner._loader.close, wait=False)

@@ -45,10 +45,12 @@ class Conversation:
     ) -> Generator[object, None, None]:
         if not question.strip() or options.prompt:
             raise UsageError("a turn needs a question, and takes no prompt beside it")
-        asked = Message("user", [*self._unsent, question])
+        shown = self._unsent.copy()
+        asked = Message("user", [*shown, question])
         with closing(self._replier([*self.messages, asked], options, streaming)) as events:
             for event in events:
                 if isinstance(event, Reply):
                     self.messages += [asked, Message("assistant", [event.text])]
-                    self._unsent = []
+                    # One that was shown while the reply streamed goes with the next question.
+                    self._unsent = [new for new in self._unsent if all(new is not old for old in shown)]
                 yield event

@@ -3,7 +3,6 @@ import re
 import signal
 import subprocess
 import sys
-from concurrent.futures import ThreadPoolExecutor
 from typing import get_args
 
 import pytest
@@ -88,24 +87,6 @@ def test_errors_and_ctrl_c_in_the_hook_reach_the_caller(tiny, monkeypatch, fault
         patch.setattr(FirstLogitBoost, "apply", lambda *a: (a[-1] == 2 and fault(), apply(*a))[1])
         tiny.caption(COFFEE, method="flb")
     assert tiny.caption(CAT, method="flb").text == before
-
-
-def test_threads_take_turns(tiny):
-    photos = [CAT, COFFEE, ROCKET] * 4
-    with ThreadPoolExecutor(4) as pool:
-        assert [c.text for c in pool.map(tiny.caption, photos)] == [
-            tiny.caption(photo).text for photo in photos
-        ]
-
-
-def test_an_unfinished_stream_blocks_nothing_once_closed(tiny):
-    expected = tiny.caption(CAT).text
-    stream = tiny.stream(COFFEE)
-    next(stream)
-    with pytest.raises(FLBError, match="previous stream"):
-        tiny.caption(CAT)
-    stream.close()
-    assert tiny.caption(CAT).text == expected
 
 
 def test_use_after_closing_is_an_error_and_not_a_crash(tiny):

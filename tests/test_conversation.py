@@ -1,7 +1,6 @@
 import subprocess
 import sys
 import threading
-from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from hypothesis import given
@@ -14,7 +13,7 @@ from flb_edge.decoding.stops import until
 from flb_edge.decoding.writing import Written
 from flb_edge.engine.projector import Projector
 from tests.runtime.test_gpu_faults import PRETEND_GPU
-from tests.support.helpers import CAT, COFFEE, ROCKET, cli, json_lines
+from tests.support.helpers import CAT, COFFEE, cli, json_lines
 
 
 def test_later_turns_see_the_image_and_the_earlier_ones(smolvlm):
@@ -62,12 +61,14 @@ def test_the_command(tiny_model, tiny):
     assert result.exit_code == 1 and result.stderr.count("\n") == 1 and "missing.jpg" in result.stderr
 
 
-def test_threads_share_a_captioner(tiny):
-    photos = [CAT, COFFEE, ROCKET] * 3
-    with ThreadPoolExecutor(4) as pool:
-        assert [caption.text for caption in pool.map(tiny.caption, photos)] == [
-            tiny.caption(p).text for p in photos
-        ]
+def test_an_image_shown_while_a_reply_streams_goes_with_the_next_question(tiny):
+    chat = tiny.chat(CAT)
+    stream = chat.stream("One?")
+    next(stream)
+    chat.show(COFFEE)
+    list(stream)
+    chat.ask("Two?")
+    assert [len(message.images) for message in chat.messages[::2]] == [1, 1]
 
 
 def test_cancel_stops_the_work_in_hand_and_no_later_work(tiny, monkeypatch):

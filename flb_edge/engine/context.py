@@ -1,12 +1,14 @@
 """A Llama of our own, whose context holds many sequences and can be swapped for a larger one."""
 
 import ctypes
+import os
+import sys
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import closing, contextmanager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import llama_cpp
 import numpy as np
@@ -15,10 +17,14 @@ from llama_cpp.llama_chat_format import LlamaChatCompletionHandler
 
 from flb_edge.decoding.steps import Logits
 from flb_edge.engine import native
-from flb_edge.engine.devices import Placement
+from flb_edge.engine.devices import Gpu, Placement
 
 MAX_SEQUENCES = 256  # llama.cpp's limit
 _loading = threading.Lock()
+if sys.platform != "win32":  # or a forked process could inherit it held
+    os.register_at_fork(
+        before=_loading.acquire, after_in_parent=_loading.release, after_in_child=_loading.release
+    )
 
 
 @dataclass(frozen=True)
@@ -42,20 +48,49 @@ class Entry(NamedTuple):
     wants_logits: bool = False
 
 
+class _PlacedLlama(Llama):
+    """Left to itself, llama.cpp opens every GPU, even with no layer to put on one."""
+
+    def __init__(self, gpus: Sequence[Gpu], **keywords: Any) -> None:
+        self._devices = _device_list(gpus)
+        super().__init__(**keywords)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name == "model_params":  # Llama takes no list of devices
+            value.devices = ctypes.addressof(self._devices)
+        super().__setattr__(name, value)
+
+
+def _device_list(gpus: Sequence[Gpu]) -> "ctypes.Array[ctypes.c_void_p]":
+    return (ctypes.c_void_p * (len(gpus) + 1))(*(gpu.handle for gpu in gpus))
+
+
+def count_layers(model: Path) -> int:
+    """As `n_gpu_layers` counts them, with the output layer. No weight is read."""
+    params, no_devices = llama_cpp.llama_model_default_params(), _device_list([])
+    params.vocab_only, params.devices = True, ctypes.addressof(no_devices)
+    with (
+        native.attempt(f"load the model {model}"),
+        closing(_internals.LlamaModel(path_model=str(model), params=params)) as opened,
+    ):
+        metadata = opened.metadata()
+    return int(metadata.get(f"{metadata['general.architecture']}.block_count", 0)) + 1
+
+
 def open_llama(
     model: Path, handler: LlamaChatCompletionHandler, placement: Placement, threads: int, writable: bool
 ) -> Llama:
     native.capture_model_log()
-    on_gpu = placement.layers != 0
+    gpus = placement.gpus if placement.layers else ()
     with native.attempt(f"load the model {model}"), _streams_left_alone():
-        return Llama(
-            str(model),
+        return _PlacedLlama(
+            gpus,
+            model_path=str(model),
             chat_handler=handler,
-            use_mmap=not writable,
+            # An integrated GPU copies the weights, so a mapping would put them in the same memory twice.
+            use_mmap=not (writable or any(gpu.is_integrated for gpu in gpus)),
             n_ctx=8,  # Context replaces it
             n_gpu_layers=placement.layers,
-            offload_kqv=on_gpu,
-            op_offload=on_gpu,  # or large batches would still go to the GPU
             n_threads=threads,
             n_threads_batch=threads,
             flash_attn=True,
@@ -91,8 +126,8 @@ class Context:
         params.n_seq_max = params.n_outputs_max = size.sequences
         params.kv_unified = True  # sequences then share cells, and a copy is free
         params.flash_attn_type = llama_cpp.LLAMA_FLASH_ATTN_TYPE_AUTO  # on, wherever the device has it
-        llama._ctx.close()
         with native.attempt(f"make room for {size.cells} tokens"):
+            llama._ctx.close()
             self._native = llama._ctx = _internals.LlamaContext(model=llama._model, params=params)
         self._batch = _internals.LlamaBatch(n_tokens=size.batch, embd=0, n_seq_max=size.sequences)
 
@@ -117,6 +152,7 @@ class Context:
                     batch.seq_id[row][index] = sequence
             with native.attempt("run the model"):
                 native.check(llama_cpp.llama_decode(self.pointer, batch))
+                llama_cpp.llama_synchronize(self.pointer)  # a GPU that hangs must do so here
 
     def logits(self, row: int) -> Logits:
         """A copy of one row of the last batch."""
@@ -133,4 +169,5 @@ class Context:
         self._native.kv_cache_seq_cp(source, target, 0, end)
 
     def clear(self) -> None:
-        self._native.kv_cache_clear()
+        with native.attempt("empty the cache"):
+            self._native.kv_cache_clear()

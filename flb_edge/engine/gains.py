@@ -35,7 +35,8 @@ class Gains:
         for name, values in self.original.items():
             if size(self._tensors[name]) != values.nbytes:
                 raise FLBError(f"adapt needs 32-bit norm gains, and this model's {name} is not")
-            read(self._tensors[name], values.ctypes.data, 0, values.nbytes)
+            with native.attempt("read the gains"):
+                read(self._tensors[name], values.ctypes.data, 0, values.nbytes)
 
     def write(self, gains: Values) -> None:
         """Ctrl-C waits until all are written."""

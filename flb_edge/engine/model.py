@@ -9,6 +9,7 @@ import llama_cpp
 from PIL import Image
 
 from flb_edge.decoding.steps import Program, Result, Say
+from flb_edge.engine import native
 from flb_edge.engine.cache import Cache
 from flb_edge.engine.context import open_llama
 from flb_edge.engine.devices import Placement
@@ -38,6 +39,10 @@ class Model:
             self.cache = Cache(self.llama)
             on_failure.pop_all()
         self._recent = RecentEmbeddings(self.cache.limit)
+
+    @property
+    def device(self) -> str:
+        return self.placement.device
 
     @property
     def bytes_per_cell(self) -> int:
@@ -77,4 +82,5 @@ class Model:
 
     def close(self) -> None:
         self.tutor = None
-        self.llama.close()
+        with native.attempt("free the model"):
+            self.llama.close()

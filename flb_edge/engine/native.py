@@ -2,21 +2,46 @@
 
 import ctypes
 import logging
+import os
+import re
 import signal
+import sys
 import threading
 from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from types import FrameType
 
 import llama_cpp
 from llama_cpp import mtmd_cpp
+from llama_cpp._ctypes_extensions import load_shared_library
 
 from flb_edge.errors import EngineError
 
 _GGML_ERROR = 4
 _log = logging.getLogger("flb_edge.llama")
 _errors: deque[str] = deque(maxlen=8)
+
+
+@dataclass(frozen=True)
+class Call:
+    action: str
+
+    @property
+    def is_loading(self) -> bool:
+        return self.action.startswith("load ")
+
+
+call_in_hand: Call | None = None  # for a watchdog, in a process where one thread uses the engine
+
+
+def library(name: str) -> ctypes.CDLL:
+    """A wheel holds each library several times, and only the copy that llama.cpp links has its state."""
+    found: ctypes.CDLL = llama_cpp.llama_cpp._lib
+    if sys.platform == "win32":  # where a library's symbols are not found through one that links it
+        found = load_shared_library(name, llama_cpp.llama_cpp._base_path)
+    return found
 
 
 @llama_cpp.llama_log_callback  # type: ignore[untyped-decorator]
@@ -35,6 +60,17 @@ def capture_model_log() -> None:
 def capture_projector_log() -> None:
     """Process-wide. Left alone, mtmd prints every prompt to stderr."""
     mtmd_cpp.mtmd_helper_log_set(_on_log, ctypes.c_void_p())
+
+
+@ctypes.CFUNCTYPE(None, ctypes.c_char_p)  # type: ignore[untyped-decorator]
+def _on_abort(message: bytes) -> None:
+    own = re.sub(r"^.*?:\d+: ", "", message.decode(errors="replace"))  # less the place in the source
+    os.write(2, (f"\n{own}: {_errors[0]}\n" if _errors else f"\n{own}\n").encode())
+
+
+def report_aborts() -> None:
+    """Process-wide. An abort's own message is often a bare "CUDA error", and the cause is in the log."""
+    library("ggml-base").ggml_set_abort_callback(_on_abort)
 
 
 class HeldError:
@@ -79,12 +115,16 @@ class HeldError:
 @contextmanager
 def attempt(action: str) -> Iterator[None]:
     """Turn the bindings' bare failures into an EngineError with the cause that llama.cpp logged."""
+    global call_in_hand
     _errors.clear()
     with HeldError().around_native_code():
+        call_in_hand = Call(action)
         try:
             yield
         except (RuntimeError, ValueError, OSError) as error:
             raise EngineError(f"cannot {action}: {_errors[0] if _errors else error}") from error
+        finally:
+            call_in_hand = None
 
 
 def check(status: int) -> None:

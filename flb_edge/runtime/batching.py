@@ -1,8 +1,9 @@
-"""Many images through one model: a few are read ahead, several decode together, and order is kept."""
+"""Many images through one model: one is read ahead, several decode together, and order is kept."""
 
+import os
 import time
 from collections import deque
-from collections.abc import Generator, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing
 from dataclasses import dataclass, field
@@ -22,37 +23,50 @@ if TYPE_CHECKING:
     from flb_edge.engine.model import Model
 
 Source = TypeVar("Source", bound=ImageSource)
-_READ_AHEAD = 2
 WIDTH = 12  # more gains little, and all of them are lost if the process is killed
+
+
+def read(source: ImageSource) -> Image.Image | InputError:
+    """A picture that later changes to `source` do not touch, or why there is none."""
+    try:
+        return load_image(source, max_side=WORKING_SIDE)
+    except InputError as error:
+        return InputError(*error.args)  # a copy, since its traceback holds on to the file's bytes
 
 
 @dataclass(eq=False)
 class Entry(Generic[Source]):
     source: Source
-    image: Future[Image.Image] | None
+    image: Future[Image.Image | InputError] | None
     started: float = field(default_factory=time.perf_counter)
     outcome: Written | InputError | None = None
 
 
 class Batch(Generic[Source]):
-    """If `run` fails, it can be run again on another model, and goes on where it stopped."""
+    """If `run` fails or stops early, it can be run again, on any model, and goes on where it stopped."""
 
     def __init__(self, sources: Iterable[Source], options: CaptionOptions, profile: Profile) -> None:
         self._sources, self._options, self._profile = iter(sources), options, profile
         self._reader = ThreadPoolExecutor(1, "flb-edge-reader")
-        self._ahead: deque[Entry[Source]] = deque()
         self._begun: deque[Entry[Source]] = deque()
+        self.failure: Exception | None = None  # of `sources`; the images before it still get captions
+        self._next = self._take()
 
-    def run(self, model: "Model") -> Generator[Entry[Source], None, None]:
+    @property
+    def is_done(self) -> bool:
+        return self._next is None and not self._begun
+
+    def run(self, model: "Model", stops_early: Callable[[], bool]) -> Generator[Entry[Source], None, None]:
         from flb_edge.engine.batch import run_tasks
 
         owners: dict[Task[Written], Entry[Source]] = {}
 
         def tasks() -> Iterator[list["Task[Written]"]]:
-            for entry in chain([entry for entry in self._begun if entry.outcome is None], self._entries()):
+            again = [entry for entry in self._begun if entry.outcome is None]
+            for entry in chain(again, self._entries(stops_early)):
                 try:
                     owners[task := self._task(model, entry)] = entry
-                except InputError as error:  # a copy, since its traceback holds on to the file's bytes
+                except InputError as error:
                     entry.outcome, entry.image = InputError(*error.args), None
                 else:
                     yield [task]
@@ -64,31 +78,42 @@ class Batch(Generic[Source]):
         yield from self._finished()
 
     def close(self) -> None:
-        self._reader.shutdown(cancel_futures=True)
+        self._reader.shutdown(wait=False, cancel_futures=True)
 
-    def _entries(self) -> Iterator[Entry[Source]]:
-        while True:
-            for source in self._sources:
-                self._ahead.append(
-                    Entry(source, self._reader.submit(load_image, source, max_side=WORKING_SIDE))
-                )
-                if len(self._ahead) > _READ_AHEAD:
-                    break
-            if not self._ahead:
-                return
-            self._begun.append(self._ahead.popleft())
-            yield self._begun[-1]
+    def _take(self) -> Entry[Source] | None:
+        try:
+            source = next(self._sources)
+        except StopIteration:
+            return None
+        except Exception as error:
+            self.failure = error
+            return None
+        if isinstance(source, str | os.PathLike | bytes):
+            return Entry(source, self._reader.submit(read, source))
+        image = Future[Image.Image | InputError]()
+        image.set_result(read(source))  # at once and on this thread, while its owner cannot change it
+        return Entry(source, image)
+
+    def _entries(self, stops_early: Callable[[], bool]) -> Iterator[Entry[Source]]:
+        while (entry := self._next) and not stops_early():
+            assert entry.image is not None
+            entry.image.result()  # asking for the next source may overwrite or delete this one's file
+            self._begun.append(entry)
+            self._next = self._take()
+            yield entry
 
     def _task(self, model: "Model", entry: Entry[Source]) -> "Task[Written]":
         from flb_edge.engine.batch import Task
 
         assert entry.image is not None
+        if isinstance(image := entry.image.result(), InputError):
+            raise InputError(*image.args)
         options, views = self._options, views_for(self._options)
-        scene = model.look(entry.image.result(), options.detail)
+        scene = model.look(image, options.detail)
         adapts = options.method == "adapt"
         if not adapts:  # the evaluator needs the pixels
             scene.settle_on(views)
-        if model.placement.device == "cpu":  # on a GPU it may be needed again, by the CPU
+        if model.device == "cpu":  # on a GPU it may be needed again, by the CPU
             entry.image = None
         tokens = options.max_tokens or plan_for(options).max_tokens
         return Task(scene, describe(scene, options, self._profile), tokens, len(views), alone=adapts)

@@ -1,88 +1,77 @@
-"""Keeps a captioner's model loaded: on the GPU while that works, and in the form that a method needs."""
+"""Keeps a captioner's model loaded, in the form that a method needs."""
 
-import logging
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
-from flb_edge.errors import EngineError, FLBError
+from flb_edge.errors import FLBError
 from flb_edge.options import CaptionOptions, DeviceOptions
+from flb_edge.runtime.fallback import Fallback
 from flb_edge.store.gguf_files import ModelFiles
 
 if TYPE_CHECKING:
     from flb_edge.engine.model import Model
 
-_log = logging.getLogger("flb_edge")
-_log.addHandler(logging.NullHandler())  # or Python would print warnings for an app that has set up no log
+
+@contextmanager
+def importing_the_engine() -> Iterator[None]:
+    try:
+        yield
+    except (ImportError, RuntimeError, OSError) as error:
+        raise FLBError(f"llama-cpp-python does not load: {error}; see `flb-edge doctor`") from error
 
 
-class Loader:
-    _model: "Model | None" = None
+class Loader(Fallback["Model"]):
+    """The model calls `checkpoint` between steps. It may raise to stop the work."""
 
-    def __init__(self, files: ModelFiles, options: DeviceOptions, download: bool) -> None:
-        self._files, self._options, self._download = files, options, download
+    device: str  # of the model that was loaded last
+
+    def __init__(
+        self, files: ModelFiles, options: DeviceOptions, download: bool, checkpoint: Callable[[], None]
+    ) -> None:
+        super().__init__(options)
+        self._files, self._download, self._checkpoint = files, download, checkpoint
         self._evaluator: str | None = None  # the one that the model's tutor has
-        self._checkpoint: Callable[[], None] = lambda: None
-        try:
-            from flb_edge.engine import devices
-            from flb_edge.engine.model import Model
-        except (ImportError, RuntimeError, OSError) as error:
-            raise FLBError(f"llama-cpp-python does not load: {error}; see `flb-edge doctor`") from error
-        placement = None
-        try:
-            placement = devices.place(files, options)
-            self._model = Model(files, placement, options.threads)
-        except EngineError as error:
-            if placement == devices.CPU or options.needs_gpu:
-                raise
-            self._move_to_cpu(error)
+        self._writable = self._is_closed = False
+        self.loaded()
 
-    @property
-    def model(self) -> "Model":
-        if self._model is None:
+    def loaded(self) -> "Model":
+        if self._is_closed:
             raise FLBError("the captioner is closed")
-        return self._model
+        with importing_the_engine():
+            from flb_edge.engine import forking
+        forking.check()
+        return super().loaded()
 
     def ready_for(self, options: CaptionOptions) -> "Model":
         """For adapt, the model is given a tutor, and loaded again so that it can be written to."""
-        if options.method == "adapt" and not (self.model.tutor and self._evaluator == options.evaluator):
+        model = self.loaded()
+        if options.method == "adapt" and not (model.tutor and self._evaluator == options.evaluator):
             from flb_edge.adapt.evaluator import Evaluator
             from flb_edge.adapt.tutor import Tutor
             from flb_edge.adapt.twin import Twin
-            from flb_edge.engine.model import Model
 
-            self.model.tutor = None  # two twins may not fit
+            model.tutor = None  # two twins may not fit
             twin = Twin(self._files.model)  # first, so that a refusal starts no download
             evaluator = Evaluator(options.evaluator, download=self._download)
-            if not self.model.writable:
-                self._take(Model(self._files, self.model.placement, self._options.threads, writable=True))
-            self.model.tutor, self._evaluator = Tutor(self.model, twin, evaluator), options.evaluator
-        return self.model
-
-    def watch(self, checkpoint: Callable[[], None] = lambda: None) -> None:
-        """The model, and any that replaces it, calls this between steps. It may raise to stop the work."""
-        self._checkpoint = checkpoint
-        if self._model is not None:
-            self._model.cache.checkpoint = checkpoint
-
-    def fall_back(self, error: EngineError) -> None:
-        if self.model.placement.device == "cpu" or self._options.needs_gpu:
-            raise error
-        self._move_to_cpu(error)
+            if not model.writable:
+                self.unload()  # nor may two models
+                self._writable = True
+                try:
+                    model = self.loaded()
+                finally:
+                    self._writable = False
+            model.tutor, self._evaluator = Tutor(model, twin, evaluator), options.evaluator
+        return model
 
     def close(self) -> None:
-        if self._model is not None:
-            self._model.close()
-            self._model = None
+        self._is_closed = True
+        self.unload()
 
-    def _move_to_cpu(self, cause: EngineError) -> None:
-        from flb_edge.engine.devices import CPU
-        from flb_edge.engine.model import Model
-
-        self.close()  # first, since a Jetson's GPU and CPU share their memory
-        self._take(Model(self._files, CPU, self._options.threads))  # if this fails too, it was not the GPU
-        _log.warning("the GPU failed, so the CPU takes over: %s", cause)
-
-    def _take(self, model: "Model") -> None:
-        self.close()
-        self._model = model
-        self.watch(self._checkpoint)
+    def _load(self, options: DeviceOptions) -> "Model":
+        with importing_the_engine():
+            from flb_edge.engine.model import Model
+            from flb_edge.runtime.placement import place
+        model = Model(self._files, place(self._files, options), options.threads, self._writable)
+        model.cache.checkpoint, self.device = self._checkpoint, model.device
+        return model

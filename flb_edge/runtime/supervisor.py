@@ -1,156 +1,78 @@
-"""Some GPU failures abort the process. So GPU work runs in a child, and the CPU takes over if it dies."""
+"""Runs jobs for the commands and the server: GPU work in a child process, and CPU work in this one."""
 
-import logging
-import multiprocessing
 import os
-import signal
-import tempfile
 from collections.abc import Callable, Generator, Iterator
-from contextlib import closing, suppress
-from dataclasses import asdict, replace
-from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from contextlib import contextmanager
+from dataclasses import asdict
 
 from flb_edge.captioner import Captioner
 from flb_edge.engine import build
-from flb_edge.errors import EngineError
 from flb_edge.options import DeviceOptions
+from flb_edge.runtime.child import Child, Item, Job
+from flb_edge.runtime.fallback import Fallback, Restart
 from flb_edge.store.gguf_files import ModelFiles
 
-if TYPE_CHECKING:
-    from multiprocessing.connection import Connection
+__all__ = ["Job", "Restart", "Supervisor"]
 
-Item = TypeVar("Item")
-Job = Callable[[Captioner], Generator[Item, None, None]]  # picklable, and safe to start again
-_log = logging.getLogger("flb_edge")
+# Read by each back end when the engine starts. CUDA's is not empty, which on Windows would unset it.
+_NO_GPUS = {"CUDA_VISIBLE_DEVICES": "-1", "GGML_METAL_DEVICES": "0", "GGML_DISABLE_VULKAN": "1"}
 
 
-class Restart:
-    """Yielded when a job starts again on the CPU."""
+class _InProcess:
+    def __init__(self, files: ModelFiles, options: DeviceOptions) -> None:
+        # A sick driver can abort even a CPU run.
+        with _environment(_NO_GPUS if options.device == "cpu" else {}):
+            self._captioner = Captioner(files, **asdict(options))
+        self.device = self._captioner.device
+
+    def run(self, job: Job[Item], is_abandoned: Callable[[], bool]) -> Iterator[Item]:
+        self._captioner.turns.is_abandoned = is_abandoned
+        return job(self._captioner)
+
+    def close(self) -> None:
+        self._captioner.close()
 
 
-class Supervisor:
-    """Loads the model when the first job comes."""
+class Supervisor(Fallback[Child | _InProcess]):
+    """Loads the model when a job comes."""
 
     def __init__(self, files: ModelFiles, options: DeviceOptions) -> None:
+        super().__init__(options)
         self.files = files
-        self._options = options
-        self._child: _Child | None = None
-        self._local: Captioner | None = None
+        self._is_stopping = False
 
     @property
-    def is_loaded(self) -> bool:
-        return bool(self._child or self._local)
+    def device(self) -> str | None:
+        """None while no model is loaded."""
+        loaded = self._loaded
+        return None if loaded is None else loaded.device
 
     def run(
         self, job: Job[Item], is_abandoned: Callable[[], bool] = lambda: False
     ) -> Generator[Item | Restart, None, None]:
-        if self._options.device != "cpu" and build.gpu_backends():
-            self._child = self._child or _Child(self.files, self._options)
-            try:
-                yield from self._child.run(job, is_abandoned)
-                return
-            except EngineError as error:
-                self.close()
-                if self._options.needs_gpu:
-                    raise
-                _log.warning("the GPU failed, so the CPU takes over: %s", error)
-                self._options = replace(self._options, device="cpu")
-                yield Restart()
-        if self._local is None:
-            if self._options.device == "cpu":
-                os.environ["CUDA_VISIBLE_DEVICES"] = ""  # a sick driver can abort even a CPU run
-            self._local = Captioner(self.files, **asdict(self._options))
-        self._local.is_abandoned = is_abandoned
-        yield from job(self._local)
+        return self.attempt(lambda runner: runner.run(job, lambda: self._is_stopping or is_abandoned()))
+
+    def stop(self) -> None:
+        """From any thread: every job from now on raises Cancelled, and none waits for a GPU that hangs."""
+        self._is_stopping = True
 
     def close(self) -> None:
-        for worker in (self._child, self._local):
-            if worker is not None:
-                worker.close()
-        self._child = self._local = None
+        self.unload()
+
+    def _load(self, options: DeviceOptions) -> Child | _InProcess:
+        if options.device == "gpu" and build.gpu_backends():
+            return Child(self.files, options, lambda: self._is_stopping)
+        return _InProcess(self.files, options)
 
 
-class _Child:
-    def __init__(self, files: ModelFiles, options: DeviceOptions) -> None:
-        context = multiprocessing.get_context("spawn")
-        self._folder = tempfile.TemporaryDirectory(prefix="flb-edge-", ignore_cleanup_errors=True)
-        self._stderr = Path(self._folder.name) / "stderr"
-        self._stderr.touch()
-        self._pipe, far_end = context.Pipe()
-        self._abandoned = context.RawValue("b", False)  # an Event's semaphore would outlive an abort
-        self._is_abandoned: Callable[[], bool] = lambda: False
-        self._process = context.Process(
-            target=_work, args=(far_end, self._abandoned, self._stderr, files, options), daemon=True
-        )
-        self._process.start()
-        far_end.close()
-
-    def run(self, job: Job[Item], is_abandoned: Callable[[], bool]) -> Iterator[Item]:
-        """In lockstep, so that a job which nobody is listening to stops at its next item."""
-        self._is_abandoned, self._abandoned.value = is_abandoned, False
-        kind, value = self._exchange(job)
-        while kind == "item":
-            try:
-                yield value
-            except GeneratorExit:
-                with suppress(EngineError):  # the next job will notice
-                    self._exchange(False)
-                raise
-            kind, value = self._exchange(True)
-        if kind == "error":
-            raise value
-
-    def close(self) -> None:
-        self._process.kill()
-        self._process.join()
-        self._pipe.close()
-        self._folder.cleanup()
-
-    def _exchange(self, message: object) -> tuple[str, Any]:
-        try:
-            self._pipe.send(message)
-            while (answer := self._receive())[0] == "log":
-                name, level, line = answer[1]
-                logging.getLogger(name).log(level, "%s", line)
-        except (EOFError, OSError) as error:
-            self._process.join()
-            lines = self._stderr.read_text(errors="replace").strip().splitlines()
-            cause = f": {lines[-1]}" if lines else ""
-            raise EngineError(f"the engine crashed (status {self._process.exitcode}){cause}") from error
-        return answer[0], answer[1]
-
-    def _receive(self) -> Any:
-        while True:
-            self._abandoned.value = self._is_abandoned()
-            if self._pipe.poll(0.1):
-                return self._pipe.recv()
-
-
-def _work(
-    pipe: "Connection", abandoned: Any, stderr: Path, files: ModelFiles, options: DeviceOptions
-) -> None:
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent decides what Ctrl-C means
-    os.environ["GGML_NO_BACKTRACE"] = "1"
-    os.dup2(os.open(stderr, os.O_WRONLY | os.O_APPEND), 2)
-
-    class Relay(logging.Handler):
-        def emit(self, record: logging.LogRecord) -> None:
-            pipe.send(("log", (record.name, record.levelno, record.getMessage())))
-
-    _log.addHandler(Relay())
-    _log.setLevel(logging.INFO)  # the parent decides what is shown
-    captioner = None
-    with suppress(EOFError, BrokenPipeError):  # the parent has gone
-        while job := pipe.recv():
-            try:
-                captioner = captioner or Captioner(files, **asdict(options))
-                captioner.is_abandoned = lambda: bool(abandoned.value)
-                with closing(job(captioner)) as items:
-                    for item in items:
-                        pipe.send(("item", item))
-                        if not pipe.recv():
-                            break
-                pipe.send(("done", None))
-            except Exception as error:
-                pipe.send(("error", error))
+@contextmanager
+def _environment(values: dict[str, str]) -> Iterator[None]:
+    """Only meanwhile, since a later child must find the GPU."""
+    before = {name: os.environ[name] for name in values if name in os.environ}
+    os.environ.update(values)
+    try:
+        yield
+    finally:
+        for name in values:
+            del os.environ[name]
+        os.environ.update(before)

@@ -46,7 +46,8 @@ def build_app(
         return Answering(worker, read)
 
     async def health(request: Request) -> Response:
-        state = {"loaded": worker.is_loaded, "requests": worker.requests}
+        device = worker.device
+        state = {"loaded": device is not None, "device": device, "requests": worker.requests}
         return json_response({"status": "ok", **state})
 
     openai_card, ollama_card = openai.model_card(model.name, context), ollama.model_card(model, context)

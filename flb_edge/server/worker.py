@@ -18,11 +18,10 @@ class Worker:
         self._thread = ThreadPoolExecutor(1, "flb-edge-model")
         self._turn = asyncio.Lock()
         self._unloading: asyncio.TimerHandle | None = None
-        self._is_closed = False
 
     @property
-    def is_loaded(self) -> bool:
-        return self._model.is_loaded
+    def device(self) -> str | None:
+        return self._model.device
 
     async def warm_up(self) -> int:
         """Returns how many tokens the model's context holds."""
@@ -68,11 +67,11 @@ class Worker:
             abandoned.set()
 
     def close(self) -> None:
-        self._is_closed = True
+        self._model.stop()
         self._thread.shutdown()
 
     def _work(self, job: Job[object], put: Callable[[object], None], abandoned: threading.Event) -> None:
-        with closing(self._model.run(job, lambda: abandoned.is_set() or self._is_closed)) as events:
+        with closing(self._model.run(job, abandoned.is_set)) as events:
             for event in events:
                 put(event)
 

@@ -1,12 +1,18 @@
 """The commands under a pretended GPU whose encoder fails in the child process."""
 
+from contextlib import closing
+from functools import partial
+
 import pytest
 
-from flb_edge.engine.build import gpu_backends
+from flb_edge import Captioner
+from flb_edge.engine import build
+from flb_edge.options import CaptionOptions, DeviceOptions
+from flb_edge.runtime.supervisor import Supervisor
 from tests.support.helpers import CAT, COFFEE, assert_one_line, at_startup, cli, json_lines, run_cli
 
 PRETEND_GPU = """
-import os, sys
+import sys
 from flb_edge.engine import build
 build.gpu_backends = lambda: ["cuda"]
 if "--multiprocessing-fork" in sys.orig_argv:
@@ -23,7 +29,9 @@ if "--multiprocessing-fork" in sys.orig_argv:
 """
 FAULTS = {
     "exception": "raise EngineError('CUDA error: out of memory')",
-    "abort": "os.write(2, b'noise\\nCUDA error: out of memory\\n'); os.abort()",
+    # As ggml_cuda_error does it: the cause goes to the log, and the abort's own message says little.
+    "abort": "from flb_edge.engine.native import library; ggml = library('ggml-base'); "
+    "ggml.ggml_log_internal(4, b'CUDA error: out of memory'); ggml.ggml_abort(b'a.cu', 1, b'CUDA error')",
 }
 
 
@@ -67,6 +75,16 @@ def test_device_gpu_fails_instead(caption, fault):
     assert [line["device"] for line in json_lines(result.stdout)] == ["cuda0"]
 
 
-@pytest.mark.skipif(bool(gpu_backends()), reason="this build has a GPU back end")
+def test_a_job_may_be_dropped_after_its_child_has_gone(tiny, monkeypatch, tmp_path):
+    """As when Ctrl-C or a closed pipe ends a command while it prints."""
+    monkeypatch.setattr(build, "gpu_backends", lambda: ["cuda"])
+    monkeypatch.setenv("PYTHONPATH", at_startup(tmp_path, PRETEND_GPU.replace("FAULT", "pass"))["PYTHONPATH"])
+    with closing(Supervisor(tiny.files, DeviceOptions(threads=1))) as supervisor:
+        events = supervisor.run(partial(Captioner.write, image=CAT, options=CaptionOptions()))
+        assert next(events) and supervisor.device == "cuda0"
+    events.close()
+
+
+@pytest.mark.skipif(bool(build.gpu_backends()), reason="this build has a GPU back end")
 def test_device_gpu_fails_on_a_cpu_build(tiny_model):
     assert_one_line(cli("caption", CAT, "--model", tiny_model, "--device", "gpu"), 1, "no GPU")

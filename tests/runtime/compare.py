@@ -1,0 +1,68 @@
+"""For each placement: where llama.cpp says that things went, and how far the logits are from the CPU's.
+
+python -m tests.runtime.compare ENDPOINT MODEL
+"""
+
+import json
+import logging
+import re
+import sys
+from contextlib import closing
+from logging.handlers import BufferingHandler
+
+import numpy as np
+
+from flb_edge import Captioner, load_image
+from tests.runtime import rpc
+from tests.support.helpers import CAT, kl, read
+
+PLACEMENTS = {
+    "all": {},
+    "two layers": {"gpu_layers": 2},
+    "projector on the CPU": {"projector_device": "cpu"},
+    "projector alone": {"gpu_layers": 0},
+}
+
+
+def logits(model):
+    """Eight steps along one text, then a fork that is rewound beside its source."""
+    with closing(model.look(load_image(CAT), "low")) as scene:
+        branch, rows = scene.ask("Describe this image."), []
+        for token in scene.ask("a big red cat sits on the table").tokens[-12:-4]:
+            rows += read(model, branch)
+            branch.extend([token])
+        fork = branch.fork()
+        fork.rewind(3)
+        return rows + read(model, branch, fork)
+
+
+def run(name, log, **options):
+    log.buffer.clear()
+    with Captioner(name, threads=1, **options) as captioner:
+        rows, caption = logits(captioner.model), captioner.caption(CAT, max_tokens=24)
+    lines = "\n".join(record.getMessage() for record in log.buffer)
+    return rows, {
+        "device": caption.device,
+        "caption": caption.text,
+        "weights": sorted(set(re.findall(r"(RPC|CPU)\S* model buffer", lines))),
+        "cache": sorted(set(re.findall(r"(RPC|CPU)\S* KV buffer", lines))),
+        "projector": re.search(r"mtmd_backends: using (RPC|CPU)", lines)[1],
+    }
+
+
+def main(endpoint, name):
+    rpc.plug_in(endpoint)
+    logger = logging.getLogger("flb_edge.llama")
+    logger.setLevel(logging.DEBUG)
+    logger.addHandler(log := BufferingHandler(10**6))
+    reference, on_cpu = run(name, log, device="cpu")
+    found = {"cpu": on_cpu}
+    for placement, options in PLACEMENTS.items():
+        rows, found[placement] = run(name, log, **options)
+        found[placement]["kl"] = max(map(kl, reference, rows))
+        found[placement]["same top"] = float(np.mean(np.argmax(reference, 1) == np.argmax(rows, 1)))
+    print(json.dumps(found))
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

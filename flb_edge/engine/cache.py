@@ -1,9 +1,10 @@
 """Many token sequences in one KV cache, with whatever they have in common computed once."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import takewhile
 
+import llama_cpp
 from llama_cpp import Llama
 
 from flb_edge.engine.context import MAX_SEQUENCES, Context, Entry, Size
@@ -13,6 +14,7 @@ from flb_edge.errors import FLBError
 
 MAX_CONTEXT = 8192
 _HEADROOM = 512
+_WORTH_A_SNAPSHOT = 4  # tokens; fewer are read again sooner than an extra pass is made
 
 
 class Stem:
@@ -53,16 +55,22 @@ class Branch:
 
 
 class Cache:
-    """Stems and branches keep their own contents, so the cache can be rebuilt at any time."""
+    """Stems and branches keep their own contents, so the cache can be rebuilt at any time.
+
+    A recurrent model's state can be copied but not cut short. Where its branches part or go back, the cache
+    therefore reads up to that point once more and keeps a snapshot there, for as long as there is room.
+    """
 
     def __init__(self, llama: Llama) -> None:
         self.limit = min(MAX_CONTEXT, llama._model.n_ctx_train())
-        self.rewinds = not (llama._is_recurrent or llama._is_hybrid)
         self.usual_size = Size()
         self.checkpoint: Callable[[], None] = lambda: None  # called between steps, and may raise to stop
         self._llama = llama
+        self._is_recurrent = llama._is_recurrent or llama._is_hybrid
+        self._window: int = llama_cpp.llama_model_n_swa(llama.model)  # 0 if every layer sees everything
         self._stems: list[Stem] = []
         self._branches: list[Branch] = []
+        self._snapshots: list[Branch] = []  # some of the branches, least recently used first
         self._free: list[int] = []
         self._rebuild(self.usual_size)
 
@@ -84,6 +92,8 @@ class Cache:
             self._stems.remove(owner)
         else:
             self._branches.remove(owner)
+            if owner in self._snapshots:
+                self._snapshots.remove(owner)
 
     def evaluate(self, branches: Sequence[Branch]) -> list[int]:
         """Bring the branches up to date. Returns each one's row among the context's logits."""
@@ -93,6 +103,9 @@ class Cache:
             self._make_room(branches)
             for branch in branches:
                 self._plant(branch.stem)
+            if self._is_recurrent:
+                self._take_snapshots(branches)
+            for branch in branches:
                 self._reuse(branch)
             if sum(len(branch.tokens) - len(branch.held) for branch in branches) > self.context.size.batch:
                 self._decode(branches, but_last=True)  # only the last batch keeps its logits
@@ -102,10 +115,8 @@ class Cache:
             raise
 
     def _make_room(self, branches: Sequence[Branch]) -> None:
-        live = {*self._branches, *branches}
+        cells, sequences = self._needs(branches)
         stems = {*self._stems, *(branch.stem for branch in branches)}
-        cells = sum(stem.cells for stem in stems) + sum(max(len(b.tokens), len(b.held)) for b in live)
-        sequences = len(stems) + len(live)
         if sequences > MAX_SEQUENCES:
             raise FLBError(f"too much at once: {sequences} sequences, and the limit is {MAX_SEQUENCES}")
         unsplit = [p.cells for stem in stems for p in stem.head if isinstance(p, Patch) and p.needs_one_batch]
@@ -115,11 +126,21 @@ class Cache:
         if cells > size.cells or sequences > size.sequences:
             roomy = Size(max(cells + _HEADROOM, cells * 3 // 2), min(2 * sequences, MAX_SEQUENCES))
             size = size.covering(roomy)
+        if self._is_recurrent and not self._stems:
+            size = replace(size, cells=2 * size.cells)  # for snapshots
         if size != self.context.size or self.context.pointer is None:
             self._rebuild(size)
         elif not self._stems:
             self.context.clear()
             self._forget()
+        self._drop_snapshots(size.cells - cells, size.sequences - sequences)
+
+    def _needs(self, branches: Sequence[Branch]) -> tuple[int, int]:
+        """The most cells and sequences that it takes to hold these too, without the snapshots."""
+        live = {*self._branches, *branches} - {*self._snapshots}
+        stems = {*self._stems, *(branch.stem for branch in branches)}
+        cells = sum(stem.cells for stem in stems) + sum(max(len(b.tokens), len(b.held)) for b in live)
+        return cells, len(stems) + len(live)
 
     def _rebuild(self, size: Size) -> None:
         self.context = Context(self._llama, size)
@@ -130,7 +151,7 @@ class Cache:
             stem.sequence = None
         for branch in self._branches:
             branch.sequence = None
-        self._stems, self._branches = [], []
+        self._stems, self._branches, self._snapshots = [], [], []
         self._free = list(reversed(range(self.context.size.sequences)))
 
     def _plant(self, stem: Stem) -> None:
@@ -148,18 +169,65 @@ class Cache:
                 self.context.decode(entries, self.checkpoint)
                 stem.end += len(run)
 
+    def _take_snapshots(self, branches: Sequence[Branch]) -> None:
+        """One for each point at which a branch leaves what another has read, or is about to read."""
+        points: dict[tuple[Stem, tuple[int, ...]], None] = {}
+        for branch in branches:
+            wanted = branch.tokens[:-1]
+            if branch.sequence is not None and branch.held == wanted:
+                continue
+            others = [other.held for other in self._branches if other.stem is branch.stem]
+            others += [b.tokens[:-1] for b in branches if b.stem is branch.stem and b is not branch]
+            shared = max((_common_start(other, wanted) for other in others), key=len, default=[])
+            if len(shared) - len(self._best_source(branch, wanted)[1]) >= _WORTH_A_SNAPSHOT:
+                points[branch.stem, tuple(shared)] = None
+        if not points:
+            return
+        cells, sequences = self._needs(branches)
+        cells, sequences = self.context.size.cells - cells, self.context.size.sequences - sequences
+        taken = []
+        for stem, tokens in points:
+            if len(tokens) <= cells and sequences:
+                cells, sequences = cells - len(tokens), sequences - 1
+                self._drop_snapshots(cells, sequences)
+                taken.append(Branch(self, stem, [*tokens, 0]))  # its last token is never run
+                self._reuse(taken[-1])
+        self._decode(taken, but_last=True)
+        self._snapshots += taken
+
+    def _drop_snapshots(self, cells: int, sequences: int) -> None:
+        """Until the rest fit in this much room."""
+        while len(self._snapshots) > sequences or sum(len(each.held) for each in self._snapshots) > cells:
+            self.release(self._snapshots[0])
+
+    def _best_source(self, branch: Branch, wanted: list[int]) -> tuple[Stem | Branch, list[int]]:
+        """The longest beginning of `wanted` that the cache can go on from, and who holds it."""
+        source: Stem | Branch = branch.stem
+        kept: list[int] = []
+        for other in self._branches:
+            if other.stem is branch.stem:
+                common = _common_start(other.held, wanted)
+                if len(common) + (other is branch) > len(kept) and self._can_cut(other, len(common)):
+                    source, kept = other, common
+        return source, kept
+
+    def _can_cut(self, branch: Branch, length: int) -> bool:
+        if length == len(branch.held):
+            return True
+        if self._window and not self._is_recurrent:  # llama.cpp writes over what a sliding window has passed
+            memory = llama_cpp.llama_get_memory(self.context.pointer)
+            earliest: int = llama_cpp.llama_memory_seq_pos_min(memory, branch.sequence)
+            return earliest <= max(0, branch.stem.end + length - self._window)
+        return not self._is_recurrent
+
     def _reuse(self, branch: Branch) -> None:
         """Start from the longest beginning that the cache holds, the branch's own or a sibling's."""
         wanted = branch.tokens[:-1]  # the last token is always run, for its logits
         if branch.sequence is not None and branch.held == wanted:
             return
-        source, kept = branch.stem.sequence, list[int]()
-        for other in self._branches:
-            if other.stem is branch.stem:
-                common = _common_start(other.held, wanted)
-                # A recurrent state cannot be cut short.
-                if (self.rewinds or common == other.held) and len(common) + (other is branch) > len(kept):
-                    source, kept = other.sequence, common
+        holder, kept = self._best_source(branch, wanted)
+        self._snapshots.sort(key=lambda snapshot: snapshot is holder)
+        source = holder.sequence
         if branch.sequence is None:
             branch.sequence = self._free.pop()
             self._branches.append(branch)
@@ -178,7 +246,7 @@ class Cache:
         for branch in branches:
             assert branch.sequence is not None
             start, end = len(branch.held), len(branch.tokens) - but_last
-            parent: object = (branch.stem, *branch.held) if self.rewinds else branch
+            parent: object = branch if self._is_recurrent else (branch.stem, *branch.held)
             row = -1
             for index in range(start, end):
                 parent = row = row_of.setdefault((parent, branch.tokens[index]), len(entries))

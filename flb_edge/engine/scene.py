@@ -39,7 +39,7 @@ class Scene(Stage):
     ) -> None:
         super().__init__(cache)
         self.vocabulary = reader.vocabulary
-        self.rewinds = cache.rewinds
+        self.rewinds = True
         self.confidences: dict[str, float] = {}
         self.image = image
         self._reader, self._detail, self._tutor = reader, detail, tutor

@@ -5,7 +5,8 @@ from hypothesis import strategies as st
 
 from flb_edge import Captioner, load_image
 from flb_edge.decoding.steps import View
-from flb_edge.engine.context import Context
+from flb_edge.engine.context import Context, Size
+from tests.support import tiny_llava
 from tests.support.helpers import CAT, COFFEE, read
 
 PHOTOS = [load_image(photo, max_side=64) for photo in (CAT, COFFEE)]
@@ -15,9 +16,31 @@ CHANGES = st.tuples(
 
 
 @pytest.fixture(scope="module")
-def twins(tiny_model):
-    with Captioner(tiny_model, threads=1) as first, Captioner(tiny_model, threads=1) as second:
+def recurrent_model(tmp_path_factory):
+    return tiny_llava.write_pair(tmp_path_factory.mktemp("recurrent"), recurrent=True)[0]
+
+
+@pytest.fixture(scope="module", params=["tiny_model", "recurrent_model"])
+def twins(request):
+    file = request.getfixturevalue(request.param)
+    with Captioner(file, threads=1) as first, Captioner(file, threads=1) as second:
         yield first.model, second.model
+
+
+@pytest.fixture
+def recurrent(recurrent_model):
+    with Captioner(recurrent_model, threads=1) as captioner:
+        yield captioner
+
+
+@pytest.fixture
+def counts(monkeypatch):
+    """How many tokens each pass of the model reads."""
+    found, decode = [], Context.decode
+    monkeypatch.setattr(
+        Context, "decode", lambda self, *given: found.append(len(given[0])) or decode(self, *given)
+    )
+    return found
 
 
 def afresh(model, photo, tokens):
@@ -29,20 +52,20 @@ def afresh(model, photo, tokens):
     return logits
 
 
-@given(st.lists(CHANGES, max_size=25), st.booleans())
-def test_any_history_of_changes_gives_the_logits_of_a_fresh_start(twins, changes, rewinds):
+@given(st.lists(CHANGES, max_size=25), st.sampled_from([Size(), Size(cells=256, sequences=6)]))
+def test_any_history_of_changes_gives_the_logits_of_a_fresh_start(twins, changes, size):
     model, reference = twins
-    model.cache.rewinds = rewinds  # as with a recurrent model, whose state cannot be cut short
+    model.cache.usual_size = size
     scenes = [model.look(photo, "low") for photo in PHOTOS]
     branches = [(photo, scene.ask("?")) for photo, scene in zip(PHOTOS, scenes, strict=True)]
     for change, which, amount in changes:
         photo, branch = branches[which % len(branches)]
         if change == "extend":
-            branch.extend([270 + amount] * amount)
+            branch.extend([270 + which, 270 + amount] * amount)
         elif change == "fork":
             branches.append((photo, branch.fork()))
         elif change == "rewind":
-            branch.rewind(min(amount, len(branch.tokens) - 1))
+            branch.rewind(min(amount**2, len(branch.tokens) - 1))
         elif change == "close":
             branch.close()
         else:
@@ -61,14 +84,11 @@ def test_pictures_and_views_give_different_logits(tiny):
     assert min(np.abs(a - b).max() for i, a in enumerate(rows) for b in rows[:i]) > 0.2
 
 
-def test_what_branches_share_is_computed_once(tiny, monkeypatch):
+def test_what_branches_share_is_computed_once(tiny, counts):
     scene = tiny.model.look(PHOTOS[0], "low")
     trunk = scene.ask("?")
     read(tiny.model, trunk)
-    counts, decode = [], Context.decode
-    monkeypatch.setattr(
-        Context, "decode", lambda self, *given: counts.append(len(given[0])) or decode(self, *given)
-    )
+    counts.clear()
     forks = [trunk.fork() for _ in range(3)]
     for fork, last in zip(forks, (272, 272, 273), strict=True):
         fork.extend([270, 271, last])
@@ -76,8 +96,52 @@ def test_what_branches_share_is_computed_once(tiny, monkeypatch):
     assert counts == [4]
 
 
+def test_a_recurrent_model_reads_its_text_again_only_once_however_often_it_goes_back(recurrent, counts):
+    draft = recurrent.model.look(PHOTOS[0], "low").ask("?")
+    read(recurrent.model, draft)
+    asked = len(draft.tokens)
+    counts.clear()
+    for _ in range(8):  # sentences, each kept at its third try
+        for attempt in range(3):
+            draft.rewind(12 if attempt else 0)
+            for _ in range(12):
+                draft.extend([270 + attempt])
+                read(recurrent.model, draft)
+    assert sum(counts) <= 8 * 3 * 12 + len(draft.tokens) and len(draft.tokens) == asked + 8 * 12
+
+
+def test_a_recurrent_models_side_questions_share_their_start(recurrent, counts):
+    scene = recurrent.model.look(PHOTOS[0], "low")
+    questions = [scene.ask(f"Can you clearly see any {thing}?") for thing in ("dog", "cat", "table")]
+    read(recurrent.model, *questions[:2])
+    for question in questions[:2]:
+        question.close()
+    counts.clear()
+    read(recurrent.model, questions[2])
+    assert sum(counts) < len(questions[2].tokens) - len("Can you clearly see any")
+
+
+def test_snapshots_give_way_and_never_make_the_cache_grow(recurrent):
+    model = recurrent.model
+    scene = model.look(PHOTOS[0], "low")
+    draft = scene.ask("?")
+    read(model, draft)
+    context = model.cache.context
+    for step in range(60):
+        draft.extend([270 + step % 9] * 10)
+        read(model, draft)
+        draft.rewind(4)
+        (last,) = read(model, draft)
+    assert model.cache.context is context
+    scene.close()
+    assert last == pytest.approx(afresh(model, PHOTOS[0], draft.tokens), abs=0.1)
+
+
 def test_the_cache_grows_and_then_shrinks_back(twins):
     model, reference = twins
+    model.cache.usual_size = Size()
+    afresh(model, PHOTOS[0], [270])
+    usual = model.cache.context.size
     scene = model.look(PHOTOS[0], "low")
     branches = [scene.ask("?") for _ in range(50)]
     read(model, branches[0])
@@ -85,7 +149,7 @@ def test_the_cache_grows_and_then_shrinks_back(twins):
         branch.extend([4 + number] * 30)
     last = read(model, *branches)[-1]
     scene.close()
-    assert model.cache.context.size.cells > 1500
+    assert model.cache.context.size.cells > max(1500, usual.cells)
     assert last == pytest.approx(afresh(reference, PHOTOS[0], branches[-1].tokens), abs=0.1)
     afresh(model, PHOTOS[0], [270])
-    assert model.cache.context.size == model.cache.usual_size
+    assert model.cache.context.size == usual

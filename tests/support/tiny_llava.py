@@ -8,11 +8,12 @@ SYLLABLES = ["▁", "US", "ER", "USER", "▁USER", ":", ".", "{", "}", '"']
 IMAGE_TOKENS = 16
 
 
-def write_pair(folder, *, width=64, chat_template=None, seed=0):
+def write_pair(folder, *, width=64, chat_template=None, seed=0, recurrent=False):
+    """A recurrent model is an LFM2, with a convolution in place of its first layer's attention."""
     folder.mkdir(parents=True, exist_ok=True)
     model, projector = folder / "tiny.gguf", folder / "mmproj-tiny.gguf"
     random = np.random.default_rng(seed)
-    _write_model(model, width, chat_template, random)
+    _write_model(model, width, chat_template, random, recurrent)
     _write_projector(projector, width, random)
     return model, projector
 
@@ -30,14 +31,14 @@ def finish(writer, tensors):
     writer.close()
 
 
-def _write_model(path, width, chat_template, random):
+def _write_model(path, width, chat_template, random, recurrent):
     kinds = gguf.TokenType
     spoken = [f"▁{word}" for word in WORDS] + ["."]
     vocabulary = {"<unk>": kinds.UNKNOWN} | dict.fromkeys(["<s>", "</s>", "<|turn|>"], kinds.CONTROL)
     vocabulary |= {f"<0x{byte:02X}>": kinds.BYTE for byte in range(256)}
     vocabulary |= dict.fromkeys(SYLLABLES + spoken, kinds.NORMAL)
 
-    writer = gguf.GGUFWriter(path, "llama")
+    writer = gguf.GGUFWriter(path, "lfm2" if recurrent else "llama")
     writer.add_context_length(2048)
     writer.add_embedding_length(width)
     writer.add_block_count(2)
@@ -66,6 +67,15 @@ def _write_model(path, width, chat_template, random):
         block |= {"attn_output": _matrix(random, width, width), "ffn_down": _matrix(random, width, 128)}
         block |= {"ffn_gate": _matrix(random, 128, width), "ffn_up": _matrix(random, 128, width)}
         tensors |= {f"blk.{layer}.{name}.weight": values for name, values in block.items()}
+    if recurrent:
+        writer.add_head_count_kv([0, 2])
+        writer.add_shortconv_l_cache(3)
+        tensors["token_embd_norm.weight"] = tensors.pop("output_norm.weight")
+        for name in ("q", "k", "v", "output"):
+            del tensors[f"blk.0.attn_{name}.weight"]
+        shapes = {"conv": (width, 3), "in_proj": (3 * width, width), "out_proj": (width, width)}
+        tensors |= {f"blk.0.shortconv.{name}.weight": _matrix(random, *s) for name, s in shapes.items()}
+        tensors |= {f"blk.1.attn_{name}_norm.weight": np.ones(width // 2) for name in "qk"}
     finish(writer, tensors)
 
 

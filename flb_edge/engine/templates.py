@@ -5,6 +5,7 @@ import uuid
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
+from itertools import groupby
 from typing import Any
 
 import jinja2
@@ -13,6 +14,8 @@ from llama_cpp.llama_chat_format import Jinja2ChatFormatter, Llava15ChatHandler
 from flb_edge.engine.projector import Picture
 from flb_edge.errors import FLBError, InputError
 from flb_edge.messages import Role
+
+_ODD_SPACE = "\u2003"  # a template that takes it off a placeholder trims its messages
 
 
 @dataclass(frozen=True)
@@ -71,18 +74,51 @@ def llava(end: str, turns: Sequence[Turn]) -> Iterator[Piece]:
 
 
 def from_gguf(formatter: Jinja2ChatFormatter, turns: Sequence[Turn]) -> Iterator[Piece]:
+    try:
+        yield from _rendered(formatter, turns)
+    except InputError:
+        yield from _rendered(formatter, _alternating(turns))
+
+
+def _rendered(formatter: Jinja2ChatFormatter, turns: Sequence[Turn]) -> list[Piece]:
     """The template only ever sees placeholders, so nothing that a user wrote can act as markup."""
     mark = uuid.uuid4().hex
-    contents = [f"{mark}{index}{mark}" for index in range(len(turns))]
-    messages: list[Any] = [{"role": t.role, "content": c} for t, c in zip(turns, contents, strict=True)]
+    names = [f"{mark}{index}{mark}" for index in range(len(turns))]
+    messages: list[Any] = [
+        {"role": turn.role, "content": name + _ODD_SPACE} for turn, name in zip(turns, names, strict=True)
+    ]
     try:
         prompt = formatter(messages=messages).prompt
-        if not all(content in prompt for content in contents):  # some templates read only lists of parts
+        if not all(name in prompt for name in names):  # some templates read only lists of parts
             listed: list[Any] = [m | {"content": [{"type": "text", "text": m["content"]}]} for m in messages]
             prompt = formatter(messages=listed).prompt
     except (ValueError, TypeError, jinja2.TemplateError) as error:
         raise InputError(f"the model's chat template refuses these messages: {error}") from error
-    if not all(content in prompt for content in contents):
+    if not all(name in prompt for name in names):
         raise InputError("the model's chat template would drop one of these messages")
-    for index, piece in enumerate(re.split(rf"{mark}(\d+){mark}", prompt)):
-        yield from turns[int(piece)].parts if index % 2 else [Markup(piece)]
+    opening, *rest = re.split(rf"{mark}(\d+){mark}({_ODD_SPACE}?)", prompt)
+    pieces: list[Piece] = [Markup(opening)]
+    for index, space, markup in zip(rest[::3], rest[1::3], rest[2::3], strict=True):
+        parts = turns[int(index)].parts
+        pieces += [*(parts if space else _trimmed(parts)), Markup(markup)]
+    return pieces
+
+
+def _trimmed(parts: Sequence[str | Picture]) -> Iterator[str | Picture]:
+    for is_text, group in groupby(parts, key=lambda part: isinstance(part, str)):
+        run = list(group)
+        yield from ["".join(map(str, run)).strip()] if is_text else run
+
+
+def _alternating(turns: Sequence[Turn]) -> list[Turn]:
+    """The one order that every template takes: a system turn at most, then user and assistant by turns."""
+    talk = [turn for turn in turns if turn.role != "system"]
+    if talk and talk[0].role == "assistant":
+        talk.insert(0, Turn("user", []))
+    joined: list[Turn] = []
+    for turn in (*(turn for turn in turns if turn.role == "system"), *talk):
+        if joined and joined[-1].role == turn.role:
+            joined[-1] = Turn(turn.role, [*joined[-1].parts, "\n\n", *turn.parts])
+        else:
+            joined.append(turn)
+    return joined

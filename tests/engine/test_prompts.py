@@ -61,6 +61,27 @@ def test_other_models_get_their_own_template(tmp_path, content):
         assert items.count(3) == 2  # the user's <|turn|> is only text
 
 
+STRICT = TEMPLATE.replace(
+    "CONTENT",
+    "{{ m.content | trim }}"
+    "{% if m.role != loop.cycle('user', 'assistant') %}{{ raise_exception('') }}{% endif %}",
+)
+
+
+@pytest.mark.parametrize(
+    ("turns", "expected"),
+    [
+        ([("user", "a"), ("user", SQUARE, " cat\n")], " user: a<IMG> cat"),
+        ([("user", "a"), ("user", "cat")], " user: a\n\ncat"),
+        ([("assistant", "a"), ("user", "cat")], " user: <|turn|> assistant: a<|turn|> user: cat"),
+    ],
+)
+def test_a_template_that_wants_turns_to_alternate_gets_them_so(tmp_path, turns, expected):
+    model, _ = tiny_llava.write_pair(tmp_path, chat_template=STRICT)
+    with Captioner(model) as captioner:
+        assert spelled(captioner, prompt_of(captioner, *turns)) == f"<s><|turn|>{expected}<|turn|> assistant:"
+
+
 def test_a_template_that_drops_a_message_is_refused(tmp_path):
     model, _ = tiny_llava.write_pair(tmp_path, chat_template=TEMPLATE)
     with Captioner(model) as captioner, pytest.raises(FLBError, match="would drop"):

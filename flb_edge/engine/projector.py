@@ -4,6 +4,7 @@ import ctypes
 import hashlib
 import weakref
 from collections.abc import Callable, Iterator
+from contextlib import nullcontext
 from functools import cached_property
 from pathlib import Path
 
@@ -13,7 +14,7 @@ from llama_cpp import Llama, mtmd_cpp
 from numpy.typing import NDArray
 from PIL import Image
 
-from flb_edge.engine import native, tiles
+from flb_edge.engine import clip, native, tiles
 from flb_edge.engine.vocabulary import Vocabulary
 from flb_edge.errors import EngineError, FLBError
 from flb_edge.options import Detail
@@ -35,8 +36,7 @@ class Projector:
         )
         self.remember: Remember = lambda digest, encode: encode()
         self._side: int = metadata.get("clip.vision.image_size", _SIDE_PER_TILE)
-        self._tile_side = self._side if self.kind == "idefics3" else None
-        self._is_one_square = self.kind == "mlp" and "clip.vision.image_grid_pinpoints" not in metadata
+        self._layout = tiles.choose_layout(self.kind, metadata)
         self._mean, self._deviation = (
             np.array(metadata.get(f"clip.vision.image_{key}", 0.5), dtype=np.float32)
             for key in ("mean", "std")
@@ -49,12 +49,16 @@ class Projector:
         params.n_threads = llama.n_threads_batch
         params.print_timings = params.warmup = False
         params.flash_attn_type = llama_cpp.LLAMA_FLASH_ATTN_TYPE_AUTO
-        if self._tile_side:  # one tile's worth, so that mtmd does not cut up our tiles again
+        if self.kind == "idefics3":  # one tile's worth, so that mtmd does not cut up our tiles again
             merged = metadata["clip.vision.patch_size"] * metadata["clip.vision.projector.scale_factor"]
-            params.image_max_tokens = (self._tile_side // merged) ** 2
+            params.image_max_tokens = (self._side // merged) ** 2
         native.capture_projector_log()
-        with native.attempt(f"load the projector {path} for this model"):
-            self._context = mtmd_cpp.mtmd_init_from_file(str(path).encode(), llama.model, params)
+        is_llava = metadata.get("general.description") == clip.DESCRIPTION
+        with (
+            native.attempt(f"load the projector {path} for this model"),
+            clip.corrected(path, params) if is_llava else nullcontext(path) as file,
+        ):
+            self._context = mtmd_cpp.mtmd_init_from_file(str(file).encode(), llama.model, params)
             native.check(self._context is None)
 
     @property
@@ -70,19 +74,16 @@ class Projector:
 
     def look(self, image: Image.Image, detail: Detail, distort: Distort | None = None) -> "Picture":
         """Lay out an RGB image. The encoder runs later, so a prompt that is too long costs nothing."""
-        if self._tile_side is None:
-            side = _SIDE_PER_TILE * tiles.TILES_ACROSS[detail]
+        if self._layout is None:
+            side = max(self._side, _SIDE_PER_TILE * tiles.TILES_ACROSS[detail])
             image = image.copy()
-            # Noise goes on at the encoder's own size where that is known, since scaling would smooth it.
-            image.thumbnail(
-                (self._side if distort and self._is_one_square else side,) * 2, Image.Resampling.LANCZOS
-            )
+            image.thumbnail((side, side), Image.Resampling.LANCZOS)
             return Picture(list(self._tokenize(self._distorted(image, distort))))
         parts: list[str | int | Patch] = []
-        for part in tiles.tile(image, self._tile_side, detail):
+        for part in self._layout(image, detail):
             if isinstance(part, str):
                 parts += self._vocabulary.split_markup(part)
-            else:  # mtmd makes a tile and an overview of it, which are the same here
+            else:  # mtmd may make a tile and an overview of it, which are the same here
                 items = self._tokenize(self._distorted(part, distort))
                 parts.append([patch for patch in items if isinstance(patch, Patch)][-1])
         return Picture(parts)

@@ -256,7 +256,6 @@ def lfm2_vl(folder):
         bos_token="<|startoftext|>",
         eos_token="<|im_end|>",
     )
-    tokenizer.chat_template = "{{ bos_token }}" + chatml("<image>")
     text = {"layer_types": ["conv", "full_attention", "conv"], "architectures": ["Lfm2ForCausalLM"]}
     config = transformers.Lfm2VlConfig(
         text_config=TEXT | text,
@@ -268,7 +267,6 @@ def lfm2_vl(folder):
         transformers.Lfm2VlProcessor,
         image_processor=lfm2_image_processor(),
         tokenizer=tokenizer,
-        chat_template=tokenizer.chat_template,
     )
     settings = {"low": {"do_image_splitting": False}, "medium": {"max_tiles": 4}}
     return Reference(with_random_weights(config, tokenizer), processor, settings)

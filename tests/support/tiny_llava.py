@@ -8,13 +8,13 @@ SYLLABLES = ["▁", "US", "ER", "USER", "▁USER", ":", ".", "{", "}", '"']
 IMAGE_TOKENS = 16
 
 
-def write_pair(folder, *, width=64, chat_template=None, seed=0, recurrent=False):
+def write_pair(folder, *, width=64, chat_template=None, seed=0, recurrent=False, description=None):
     """A recurrent model is an LFM2, with a convolution in place of its first layer's attention."""
     folder.mkdir(parents=True, exist_ok=True)
     model, projector = folder / "tiny.gguf", folder / "mmproj-tiny.gguf"
     random = np.random.default_rng(seed)
     _write_model(model, width, chat_template, random, recurrent)
-    _write_projector(projector, width, random)
+    _write_projector(projector, width, random, description)
     return model, projector
 
 
@@ -79,8 +79,10 @@ def _write_model(path, width, chat_template, random, recurrent):
     finish(writer, tensors)
 
 
-def _write_projector(path, text_width, random, width=32):
+def _write_projector(path, text_width, random, description, width=32):
     writer = gguf.GGUFWriter(path, "clip")
+    if description:
+        writer.add_description(description)
     writer.add_bool("clip.has_vision_encoder", True)
     writer.add_bool("clip.has_llava_projector", True)
     writer.add_string("clip.projector_type", "mlp")

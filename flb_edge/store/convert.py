@@ -24,6 +24,8 @@ SOURCE_FILES = (
     "model.safetensors",
 )
 
+# transformers' defaults, which SmolVLM2's configuration leaves out.
+_VISION_DEFAULTS = {"intermediate_size": 3072, "num_hidden_layers": 12, "layer_norm_eps": 1e-6}
 _TEXT_LAYER = {
     "input_layernorm": "attn_norm",
     "self_attn.q_proj": "attn_q",
@@ -81,6 +83,7 @@ def convert_smolvlm(
         config, preprocessor, tokenizer, tokenizer_config = (
             json.loads((source / name).read_bytes()) for name in SOURCE_FILES[:-1]
         )
+        config["vision_config"] = _VISION_DEFAULTS | config["vision_config"]
         weights = SafetensorsLocal(source / SOURCE_FILES[-1]).tensors
 
         writer = gguf.GGUFWriter(model, "llama")

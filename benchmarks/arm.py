@@ -36,7 +36,8 @@ def emulated_python() -> list[str]:
         create = ["micromamba", "create", "-qy", "--platform=linux-aarch64", "--channel=conda-forge"]
         environment = {**os.environ, "CONDA_OVERRIDE_GLIBC": "2.35"}  # JetPack 6's
         subprocess.run([*create, f"--prefix={python.parents[1]}", "python=3.10"], env=environment, check=True)
-    return [*EMULATOR, str(python)]
+    libraries = python.parents[1] / "lib"  # its modules need a newer libstdc++ than Debian's
+    return [*EMULATOR, "-E", f"LD_LIBRARY_PATH={libraries}", str(python)]
 
 
 def arm_packages() -> Path:

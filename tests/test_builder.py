@@ -21,7 +21,9 @@ pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="the stand-ins a
 
 DRIVER = {"nvidia-smi": "echo 'GPU 0: NVIDIA GeForce RTX 4060'"}
 BROKEN_DRIVER = {"nvidia-smi": "echo 'Failed to initialize NVML: GPU access blocked'; exit 9"}
-TOOLKIT, COMPILER = {"nvcc": "true"}, {"c++": "echo 12.2"}
+TOOLKIT = {"nvcc": 'for last; do :; done; : > "$last"'}
+NO_CUBLAS = {"nvcc": "echo 'cublas_v2.h: No such file or directory'; exit 1"}
+COMPILER = {"c++": "echo 12.2"}
 ORIN = "nvidia,p3768-0000+p3767-0005\0nvidia,tegra234\0"
 
 
@@ -53,9 +55,10 @@ def pretend(tmp_path, monkeypatch):
         (TOOLKIT, "", "", ""),
         (TOOLKIT | BROKEN_DRIVER, "", "", ""),
         (DRIVER, "", "", "install the CUDA Toolkit"),
+        (NO_CUBLAS | DRIVER, "", "", "lacks cuBLAS"),
         (TOOLKIT | DRIVER, "", "-DGGML_CUDA=ON", ""),
         ({}, ORIN, "", "JetPack"),
-        ({"cuda/bin/nvcc": "true"}, ORIN, "-DGGML_CUDA=ON -DCMAKE_CUDA_ARCHITECTURES=87", "8 GB"),
+        ({"cuda/bin/nvcc": TOOLKIT["nvcc"]}, ORIN, "-DGGML_CUDA=ON -DCMAKE_CUDA_ARCHITECTURES=87", "8 GB"),
     ],
 )
 def test_cuda_needs_both_a_gpu_and_a_toolkit(pretend, programs, board, flags, note):

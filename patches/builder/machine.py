@@ -6,6 +6,7 @@ import shlex
 import shutil
 import subprocess
 import sys
+import tempfile
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -41,12 +42,13 @@ def plan() -> Plan:
     if not is_jetson and "GPU " not in _output_of("nvidia-smi", "--list-gpus"):
         return Plan("cpu")
     nvcc = _find_nvcc()
-    if nvcc is None:
-        toolkit = "JetPack's CUDA Toolkit" if is_jetson else "the CUDA Toolkit"
-        return Plan("cpu", note=f"nvcc is missing, so a build would not use the GPU: install {toolkit} first")
-    if not is_jetson:
-        return Plan("cuda", ["-DGGML_CUDA=ON"], nvcc)
     architecture = next((a for chip, a in _JETSON_ARCHITECTURES.items() if chip in board), "native")
+    if nvcc is None or not _can_compile(nvcc, architecture):
+        lack = f"{nvcc} lacks cuBLAS, or does not suit this GPU or compiler" if nvcc else "nvcc is missing"
+        toolkit = "JetPack's CUDA Toolkit" if is_jetson else "the CUDA Toolkit"
+        return Plan("cpu", note=f"{lack}, so a build would not use the GPU: install {toolkit} first")
+    if not is_jetson:
+        return Plan("cuda", ["-DGGML_CUDA=ON"], nvcc)  # llama.cpp finds the card's architecture
     flags = ["-DGGML_CUDA=ON", f"-DCMAKE_CUDA_ARCHITECTURES={architecture}"]
     return Plan("cuda", flags, nvcc, "on an 8 GB Jetson, caption with --projector-device cpu")
 
@@ -80,6 +82,18 @@ def _find_nvcc() -> str | None:
     toolkits = (os.environ.get("CUDA_PATH"), os.environ.get("CUDA_HOME"), _USUAL_TOOLKIT)
     folders = [*os.get_exec_path(), *(str(Path(root, "bin")) for root in toolkits if root)]
     return os.environ.get("CUDACXX") or shutil.which("nvcc", path=os.pathsep.join(folders))
+
+
+def _can_compile(nvcc: str, architecture: str) -> bool:
+    if sys.platform == "win32":
+        return True  # nvcc runs only with the environment that Visual Studio gives the build
+    with tempfile.TemporaryDirectory() as folder:
+        trial = Path(folder, "trial.cu")
+        trial.write_text("#include <cublas_v2.h>\n#include <functional>\n")
+        target = "native" if architecture == "native" else f"sm_{architecture}"
+        host = [f"-ccbin={compiler}"] if (compiler := os.environ.get("CUDAHOSTCXX")) else []
+        _output_of(nvcc, "-std=c++17", f"-arch={target}", *host, "-c", str(trial), "-o", f"{trial}.o")
+        return Path(f"{trial}.o").exists()
 
 
 def _output_of(*command: str) -> str:

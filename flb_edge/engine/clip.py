@@ -1,7 +1,6 @@
 """Two corrections, so that mtmd runs LLaVA's CLIP encoder as it was trained. They work in any build."""
 
 import ctypes
-import sys
 import tempfile
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
@@ -10,15 +9,14 @@ from pathlib import Path
 import llama_cpp
 import numpy as np
 from gguf import GGUFReader, GGUFWriter
-from llama_cpp import _ggml, mtmd_cpp
-from llama_cpp._ctypes_extensions import load_shared_library
+from llama_cpp import mtmd_cpp
+
+from flb_edge.engine import native
 
 DESCRIPTION = "image encoder for LLaVA"  # how llama.cpp's LLaVA converter marks its files
 _FEATURE_LAYER = "clip.vision.feature_layer"
 
-_base = (
-    load_shared_library("ggml-base", _ggml.libggml_base_path) if sys.platform == "win32" else _ggml.libggml
-)
+_base = native.library("ggml-base")
 _operation = ctypes.CFUNCTYPE(ctypes.c_char_p, ctypes.c_void_p)(("ggml_op_desc", _base))
 _count = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p)(("ggml_nelements", _base))
 _Transfer = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_size_t, ctypes.c_size_t)

@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from flb_edge.engine import clip, native, tiles
+from flb_edge.engine.headroom import require_headroom
 from flb_edge.engine.vocabulary import Vocabulary
 from flb_edge.errors import EngineError, FLBError
 from flb_edge.options import Detail
@@ -89,6 +90,7 @@ class Projector:
         return Picture(parts)
 
     def encode(self, chunk: mtmd_cpp.mtmd_input_chunk_p) -> Embedding:
+        require_headroom()
         with native.attempt("encode the image"):
             native.check(mtmd_cpp.mtmd_encode_chunk(self.context, chunk))
         shape = (mtmd_cpp.mtmd_input_chunk_get_n_tokens(chunk), self._width)
@@ -102,6 +104,7 @@ class Projector:
         return Image.fromarray(pixels.round().clip(0, 255).astype(np.uint8))  # mtmd takes only 8 bits
 
     def _tokenize(self, image: Image.Image) -> Iterator["int | Patch"]:
+        require_headroom()
         pixels = image.tobytes()
         digest = hashlib.sha256(repr(image.size).encode() + pixels).hexdigest()
         marker = mtmd_cpp.mtmd_default_marker()

@@ -200,7 +200,9 @@ def gemma3(folder):
         [*marks.values(), *turns.values()],
         user_defined_symbols=["\n", "\n\n", "\n\n\n"],
         add_dummy_prefix=False,
-        **{"bos_piece": "<bos>", "eos_piece": "<eos>", "pad_id": 3},
+        bos_piece="<bos>",
+        eos_piece="<eos>",
+        pad_id=3,
     )
     tokenizer = transformers.GemmaTokenizer.from_pretrained(
         folder, add_bos_token=True, mask_token=None, extra_special_tokens=marks | turns

@@ -1,5 +1,8 @@
 """Each family of the catalogue, converted by llama.cpp, against transformers. `-s` prints the differences."""
 
+import json
+import subprocess
+import sys
 from contextlib import closing
 
 import numpy as np
@@ -14,7 +17,8 @@ from flb_edge.engine.context import Size
 from flb_edge.engine.projector import Patch
 from flb_edge.messages import Message
 from tests.families.references import WINDOW
-from tests.support.helpers import CAT, COFFEE, ROCKET, about, read
+from tests.runtime import rpc
+from tests.support.helpers import CAT, COFFEE, ROCKET, ROOT, about, read
 
 pytestmark = pytest.mark.slow
 
@@ -153,6 +157,19 @@ def test_a_batch_is_captioned_as_its_photos_are_alone(captioner):
     alone = [captioner.caption(photo, **options).text for photo in photos]
     assert [caption.text for _, caption in captioner.caption_many(photos, **options)] == alone
     assert len(set(alone)) > 1
+
+
+@pytest.mark.skipif(not rpc.is_built_in(), reason="needs an engine built with -DGGML_RPC=ON")
+def test_offloading_agrees_with_the_cpu(families, name, tmp_path):
+    device = rpc.Server(tmp_path / "rpc.log")
+    command = [sys.executable, "-m", "tests.runtime.compare", device.endpoint, families[name].file]
+    try:
+        found = json.loads(subprocess.check_output(command, cwd=ROOT))
+    finally:
+        device.kill()
+    del found["cpu"]
+    assert (found["all"]["cache"], found["all"]["projector"]) == (["RPC"], "RPC")
+    assert max(each["kl"] for each in found.values()) < 1e-4
 
 
 @pytest.mark.parametrize("name", ["gemma-3-4b"])

@@ -2,6 +2,7 @@
 
 import io
 import os
+import sys
 import threading
 import warnings
 from collections.abc import Iterator
@@ -30,6 +31,12 @@ _HEIF_BRANDS = (b"heic", b"heix", b"hevc", b"heim", b"heis", b"mif1", b"msf1")
 _JPEG_XL_SIGNATURES = (b"\xff\x0a", b"\x00\x00\x00\x0cJXL ")
 _RAW_REFUSAL = "camera RAW files are not supported"  # most open as TIFFs, and show only a thumbnail
 _pillow_settings = threading.Lock()
+if sys.platform != "win32":  # or a forked process could inherit it held
+    os.register_at_fork(
+        before=_pillow_settings.acquire,
+        after_in_parent=_pillow_settings.release,
+        after_in_child=_pillow_settings.release,
+    )
 
 
 def load_image(source: ImageSource, *, max_side: int | None = None) -> Image.Image:

@@ -1,8 +1,11 @@
 import io
+import multiprocessing
 import re
 import struct
 import subprocess
 import sys
+import threading
+import time
 import zlib
 
 import numpy as np
@@ -207,3 +210,20 @@ with open({str(CAT)!r}, "rb") as file:
     assert load_image(file.name).size == load_image(file).size
 """
     subprocess.run([sys.executable, "-c", program], check=True)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs fork")
+def test_a_process_that_is_forked_while_a_thread_reads_can_read():
+    is_reading = threading.Event()
+
+    class Slow(io.BytesIO):
+        def read(self, size):
+            is_reading.set()
+            time.sleep(0.05)
+            return super().read(size)
+
+    (reader := threading.Thread(target=load_image, args=[Slow(CAT.read_bytes())])).start()
+    is_reading.wait()
+    (child := multiprocessing.get_context("fork").Process(target=load_image, args=[CAT], daemon=True)).start()
+    child.join(20), reader.join()
+    assert child.exitcode == 0

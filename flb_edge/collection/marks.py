@@ -4,7 +4,9 @@ import hashlib
 
 from flb_edge.collection.packet import Packet
 
-TEXTS, KEYWORDS, MODEL, VERSION = "flb:Digests", "flb:Keywords", "flb:Model", "flb:Version"
+TEXTS, KEYWORDS, MODEL = "flb:Digests", "flb:Keywords", "flb:CaptionModel"
+# ExifTool goes by the name alone, so Immich took this for the camera's model.
+MODEL_IN_VERSION_1 = "flb:Model"
 
 
 def digest(text: str) -> str:
@@ -16,8 +18,13 @@ def is_ours(packet: Packet, text: str) -> bool:
 
 
 def is_version_1(packet: Packet) -> bool:
-    return bool(packet.texts(TEXTS)) and not packet.texts(VERSION)
+    return bool(packet.texts(MODEL_IN_VERSION_1))
 
 
-def set_version(packet: Packet) -> None:
-    packet.set_text(VERSION, "2")
+def model(packet: Packet) -> str:
+    return "".join(packet.texts(MODEL_IN_VERSION_1) or packet.texts(MODEL))
+
+
+def set_model(packet: Packet, name: str) -> None:
+    packet.remove(MODEL_IN_VERSION_1)
+    packet.set_text(MODEL, name)

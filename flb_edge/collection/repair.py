@@ -6,7 +6,7 @@ from flb_edge.collection.packet import Packet
 
 
 def repair(sidecar: Packet, embedded: Embedded) -> None:
-    """Only adds, so that every edit since stays."""
+    """A field that the sidecar has is kept, since it may have been edited."""
     photo, flat = embedded.packet, sidecar.texts(keywords.FLAT)
     # With its own keywords, version 1 copied the photo's. One that is missing now was taken out.
     if sidecar.texts(marks.KEYWORDS):
@@ -20,7 +20,7 @@ def repair(sidecar: Packet, embedded: Embedded) -> None:
     if not sidecar.was_added_to_another_programs_file(marks.TEXTS):
         inherit(sidecar, photo)
     keywords.add(sidecar, photo, [word for word in sidecar.texts(marks.KEYWORDS) if word in flat])
-    marks.set_version(sidecar)
+    marks.set_model(sidecar, marks.model(sidecar))
 
 
 def inherit(sidecar: Packet, photo: Packet) -> None:

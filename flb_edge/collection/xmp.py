@@ -42,8 +42,8 @@ class XmpSidecars(Sidecars):
         if self._wants_caption(photo, packets):
             return "caption"
         # The source of an --out-dir is never changed.
-        is_writable = not self.options.out_dir or os.path.lexists(self.target(photo))
-        return "repair" if packets and marks.is_version_1(packets[0]) and is_writable else None
+        is_in_reach = not self.options.out_dir or bool(_existing(self.output(photo)))
+        return "repair" if packets and marks.is_version_1(packets[0]) and is_in_reach else None
 
     def write(self, photo: Photo, caption: Caption) -> bool:
         return self._update(photo, "caption", partial(self._describe, caption))
@@ -75,7 +75,7 @@ class XmpSidecars(Sidecars):
         for packet, text in described:
             if not (self.options.redo and marks.is_ours(packet, text)):
                 return False
-        if described and packets[0].texts(marks.MODEL) == [self.model]:
+        if described and marks.model(packets[0]) == self.model:
             return False
         return not read_embedded(photo.path).has_description
 
@@ -93,8 +93,7 @@ class XmpSidecars(Sidecars):
             sidecar.set_default_language(ALT_TEXT, ours[-1])
         _replace_our_keywords(sidecar, own, [found.name for found in caption.objects])
         sidecar.set_text(marks.TEXTS, " ".join(dict.fromkeys(map(marks.digest, ours))))
-        sidecar.set_text(marks.MODEL, self.model)
-        marks.set_version(sidecar)
+        marks.set_model(sidecar, self.model)
 
     def _packets(self, photo: Photo) -> list[Packet]:
         """The first is the one to go on from."""
@@ -105,7 +104,8 @@ class XmpSidecars(Sidecars):
         for path in _existing(self.output(photo)):
             with suppress(InputError):
                 named = "".join((other := _read(path)).texts(_FOR_EXTENSION))
-                if marks.is_version_1(other) and f".{_format(named)}" not in file_kinds.PHOTO:
+                owner = f".{_format(named or Path(path[:-4]).suffix)}"
+                if marks.is_version_1(other) and owner not in file_kinds.PHOTO:
                     return [_our_part(other)]
         return []
 
@@ -122,7 +122,8 @@ class XmpSidecars(Sidecars):
         with suppress(InputError, OSError):  # which is reported, if the sidecar is this photo's
             if named := _read(sidecar).texts(_FOR_EXTENSION):
                 return _format(named[0]) == _format(extension)
-        return stem.casefold() not in self._raw_stems(folder)
+        # As with IMG_1.CR2.jpg, which was exported from IMG_1.CR2.
+        return not Path(folder, stem).is_file() and stem.casefold() not in self._raw_stems(folder)
 
 
 def _replace_our_keywords(sidecar: Packet, own: Packet, names: list[str]) -> None:
@@ -145,7 +146,7 @@ def _our_part(packet: Packet) -> Packet:
     words = [word for word in packet.texts(marks.KEYWORDS) if word in packet.texts(keywords.FLAT)]
     for name in (keywords.FLAT, marks.KEYWORDS):
         part.extend(name, words)
-    for name in (marks.TEXTS, marks.MODEL):
+    for name in (marks.TEXTS, marks.MODEL_IN_VERSION_1):
         part.set_text(name, " ".join(packet.texts(name)))
     return part
 

@@ -45,10 +45,13 @@ def caption_collection(
     if not (plan.photos or plan.repairs or any(counts.values()) or given["recursive"]):
         tell("found no photos; --recursive also looks in the folders below")
     try:
-        for photo in plan.repairs:
-            assert sidecars is not None
-            status = _store(sidecars.repair, photo, sidecars, as_json)
-            counts["repaired" if status == "done" else status] += 1
+        with progress_bar("repairing", len(plan.repairs), quiet=not plan.repairs) as tick:
+            for photo in plan.repairs:
+                assert sidecars is not None
+                with tqdm.external_write_mode():
+                    status = _store(sidecars.repair, photo, sidecars, as_json)
+                counts["repaired" if status == "done" else status] += 1
+                tick()
         with progress_bar("captioning", len(plan.photos), quiet=not plan.photos) as tick:
             for photo, outcome in _captions(plan.photos, options, given):
                 with tqdm.external_write_mode():

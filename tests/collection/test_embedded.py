@@ -79,14 +79,19 @@ def test_exif_fills_only_what_xmp_lacks(add):
     assert {tag: read[tag] for tag in expected} == expected
 
 
-def test_stale_xmp_does_not_turn_or_redate_the_photo_in_immich(add):
+def test_immich_keeps_the_photos_orientation_size_date_and_camera(add):
     """Immich lays what ExifTool reads in the sidecar over what it reads in the photo."""
-    fields = ["-EXIF:Orientation#=6", "-XMP-tiff:Orientation#=1", "-XMP-tiff:ImageWidth=4000"]
+    fields = [
+        "-EXIF:Model=E-420",
+        "-EXIF:Orientation#=6",
+        "-XMP-tiff:Orientation#=1",
+        "-XMP-tiff:ImageWidth=4000",
+    ]
     fields += ["-EXIF:DateTimeOriginal=1999:01:02 03:04:05", "-XMP-xmp:CreateDate=2024:01:01 00:00:00"]
     exiftool("-overwrite_original", *fields, photo := add("a.jpg"))
     assert write(photo)
     own, sidecar = json.loads(exiftool("-json", photo, f"{photo}.xmp"))
-    assert all((own | sidecar)[tag] == own[tag] for tag in ("Orientation", "ImageWidth"))
+    assert all((own | sidecar)[tag] == own[tag] for tag in ("Orientation", "ImageWidth", "Model"))
     assert sidecar["DateTimeOriginal"] == own["DateTimeOriginal"]
 
 
@@ -131,7 +136,8 @@ def test_a_sidecar_of_version_1_is_repaired_once(add, album, name, ours):
     assert repair(album, "--dry-run") == "0 to do, 0 skipped, 0 failed, 1 to repair"
     assert contents(album) == before and repair(album) == "0 done, 0 skipped, 0 failed, 1 repaired"
     assert_inherited(photo, ours)
-    assert tags(sidecar)["Description"] == OLD_TEXT
+    assert tags(sidecar)["Description"] == OLD_TEXT and "Model" not in tags(sidecar)
+    assert not write(photo, "The same model.", redo=True)
 
     exiftool("-overwrite_original", "-XMP:Title=", sidecar)
     assert repair(album) == "0 done, 1 skipped, 0 failed" and "Title" not in tags(sidecar)

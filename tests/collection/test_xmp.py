@@ -187,6 +187,17 @@ def test_a_raw_files_sidecar_is_not_the_jpegs(add, album, raw, names, is_ours):
     assert (sidecar.read_bytes() != before, (album / "a.jpg.xmp").exists()) == (is_ours, not is_ours)
 
 
+@pytest.mark.parametrize("original", ["a.CR2", "a.png"])
+def test_an_export_does_not_share_its_originals_sidecar(add, album, original):
+    (album / original).touch()
+    (sidecar := album / f"{original}.xmp").write_text(DARKTABLE)
+    if original == "a.png":  # whose caption must not be taken for a misplaced one
+        version_1("new", sidecar)
+    before = sidecar.read_bytes()
+    assert write(add(f"{original}.jpg")) and sidecar.read_bytes() == before
+    assert tags(album / f"{original}.jpg.xmp")["Description"] == TEXT
+
+
 def test_a_raw_files_caption_is_not_the_jpegs(add, album):
     (album / "a.NEF").touch()
     exiftool("-XMP-dc:Description=Another shot", album / "a.xmp")

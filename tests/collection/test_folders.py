@@ -1,8 +1,7 @@
 import errno
 import os
-import random
+import subprocess
 import sys
-import time
 from pathlib import Path
 
 import pytest
@@ -17,6 +16,7 @@ from tests.support.helpers import (
     CAT,
     COFFEE,
     ROCKET,
+    ROOT,
     assert_one_line,
     at_startup,
     cli,
@@ -138,25 +138,11 @@ def captioned(album, kind):
     return [(path.name, path.read_text(encoding="utf-8")) for path in sorted(album.glob(f"*.{kind}"))]
 
 
-@pytest.mark.parametrize("kind", ["txt", "xmp", "jsonl"])
-def test_killed_at_random_points_a_run_loses_nothing(add, album, tiny_model, kind):
-    add(*(f"{number}.jpg" for number in range(120)))
-    photos, chance, seen = contents(album), random.Random(kind), []
-    command = ("caption", album, "--model", tiny_model, "--threads", 1, "--write", kind, "--json")
-    for _ in range(3):
-        with start_cli(*command) as process:
-            for _ in range(chance.randint(1, 12)):
-                process.stdout.readline()
-            time.sleep(chance.uniform(0, 0.02))
-            process.kill()
-        now = captioned(album, kind)
-        assert set(seen) < set(now) and len(now) < 120
-        seen = now
-    assert cli(*command).exit_code == 0
-    final = captioned(album, kind)
-    assert set(seen) < set(final) and len(dict(final)) == len(final) == 120
-    assert all(text.rstrip().endswith((".", '<?xpacket end="w"?>')) for _, text in final)
-    assert photos.items() <= contents(album).items() and not list(album.glob(".*"))
+@posix_only
+def test_three_writers_that_are_killed_at_random_lose_nothing():
+    command = [sys.executable, "-m", "benchmarks.archive_soak", "40"]
+    soak = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
+    assert soak.returncode == 0 and "'kills': 40" in soak.stdout, soak.stdout + soak.stderr
 
 
 @pytest.mark.parametrize("kind", ["txt", "xmp", "jsonl"])

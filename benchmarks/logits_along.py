@@ -13,7 +13,7 @@ from flb_edge.decoding.steps import Logits, Program, Read, Scene
 from flb_edge.engine.context import Size
 from flb_edge.evaluation.embeddings import EmbeddingStore
 from flb_edge.evaluation.runs import Journal
-from flb_edge.images import load_photo
+from flb_edge.media.images import load_photo
 
 LOGITS = "logits-{}.npy"
 

@@ -14,7 +14,7 @@ from flb_edge.atomic import write_atomically
 from flb_edge.commands.console import progress_bar, tell
 from flb_edge.errors import InputError
 from flb_edge.evaluation.records import Record, read_records
-from flb_edge.images import load_image
+from flb_edge.media.images import load_image
 
 MANIFEST = Path(__file__).with_suffix(".jsonl")
 MAX_SIDE = 1600

@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from flb_edge.decoding.boost import FirstLogitBoost
     from flb_edge.engine.handler import FLBChatHandler
     from flb_edge.errors import Cancelled, FLBError, InputError, UsageError
-    from flb_edge.images import load_image
+    from flb_edge.media.images import load_image
 
 __all__ = [
     "Cancelled",
@@ -38,7 +38,7 @@ _HOMES = {
     "InputError": "errors",
     "Reply": "caption",
     "UsageError": "errors",
-    "load_image": "images",
+    "load_image": "media.images",
 }
 
 if not TYPE_CHECKING:  # a visible __getattr__ would let users' type checkers accept any name

@@ -18,7 +18,7 @@ from flb_edge.decoding.methods import describe
 from flb_edge.decoding.steps import Say
 from flb_edge.decoding.writing import Written
 from flb_edge.errors import EngineError, InputError, UsageError
-from flb_edge.images import WORKING_SIDE, ImageSource, load_image
+from flb_edge.media.images import WORKING_SIDE, ImageSource, load_image
 from flb_edge.messages import Message
 from flb_edge.options import (
     DEFAULT_MODEL,

@@ -7,7 +7,7 @@ from typing_extensions import Unpack
 
 from flb_edge.caption import Reply
 from flb_edge.errors import UsageError
-from flb_edge.images import WORKING_SIDE, ImageSource, load_image
+from flb_edge.media.images import WORKING_SIDE, ImageSource, load_image
 from flb_edge.messages import Message, Part
 from flb_edge.options import CaptionKeywords, CaptionOptions
 

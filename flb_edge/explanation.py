@@ -11,7 +11,7 @@ from flb_edge.decoding.sentences import split_sentences
 from flb_edge.decoding.steps import Program, Say, Scene
 from flb_edge.decoding.witness import Witness
 from flb_edge.decoding.writing import Written
-from flb_edge.images import WORKING_SIDE, ImageSource, load_image
+from flb_edge.media.images import WORKING_SIDE, ImageSource, load_image
 from flb_edge.options import CaptionOptions, Method
 
 # Grounded first, so that it meets the cache as it does in `caption`, and reads the same.

@@ -11,7 +11,7 @@ from flb_edge.decoding.steps import Say
 from flb_edge.decoding.stops import until
 from flb_edge.decoding.writing import Written
 from flb_edge.errors import InputError, UsageError
-from flb_edge.images import WORKING_SIDE, load_image
+from flb_edge.media.images import WORKING_SIDE, load_image
 from flb_edge.messages import Message
 from flb_edge.options import MAX_PROMPT_CHARACTERS, CaptionOptions, Form, Profile
 

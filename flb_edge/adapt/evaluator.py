@@ -12,7 +12,7 @@ from PIL import Image
 from flb_edge.adapt.captions import check_caption, sentences_of
 from flb_edge.adapt.encoders import BATCH, Encoders
 from flb_edge.adapt.head import Head
-from flb_edge.images import WORKING_SIDE, ImageSource, load_image
+from flb_edge.media.images import WORKING_SIDE, ImageSource, load_image
 
 SHIPPED = Path(__file__).with_name("evaluator.safetensors")
 

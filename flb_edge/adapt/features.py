@@ -9,7 +9,7 @@ import safetensors.torch
 
 from flb_edge.adapt.encoders import BATCH, Encoders, Features
 from flb_edge.atomic import write_atomically
-from flb_edge.images import load_photo
+from flb_edge.media.images import load_photo
 from flb_edge.store.shelf import sha256
 
 Key = TypeVar("Key", Path, str)

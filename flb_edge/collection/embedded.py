@@ -11,7 +11,7 @@ from flb_edge.collection import keywords
 from flb_edge.collection.legacy import CAPTION, KEYWORDS, Legacy, decoded, raw_profile
 from flb_edge.collection.packet import Packet, storable
 from flb_edge.errors import InputError
-from flb_edge.images import opened
+from flb_edge.media.images import opened
 
 # What cameras write when nobody has written anything.
 _BOILERPLATE = {

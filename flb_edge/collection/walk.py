@@ -7,8 +7,8 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from flb_edge import file_kinds
 from flb_edge.errors import InputError
+from flb_edge.media import file_kinds
 
 _THUMBNAIL_FOLDERS = ("@eaDir", "__MACOSX")
 

@@ -6,7 +6,6 @@ from contextlib import suppress
 from functools import lru_cache, partial
 from pathlib import Path
 
-from flb_edge import file_kinds
 from flb_edge.atomic import read_if_there, update
 from flb_edge.caption import Caption
 from flb_edge.collection import keywords, marks
@@ -17,6 +16,7 @@ from flb_edge.collection.sidecars import Need, Sidecars
 from flb_edge.collection.walk import Photo
 from flb_edge.decoding.sentences import within_limit
 from flb_edge.errors import InputError
+from flb_edge.media import file_kinds
 from flb_edge.options import WriteOptions
 
 # Immich prefers the second, so a camera's blank EXIF description would hide the first alone.

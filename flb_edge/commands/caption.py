@@ -66,7 +66,7 @@ def caption(paths: tuple[str, ...], **given: Any) -> None:
 def _caption_one_by_one(paths: Sequence[str], options: CaptionOptions, given: dict[str, Any]) -> bool:
     """Returns whether all went well."""
     from flb_edge.captioner import Captioner
-    from flb_edge.images import WORKING_SIDE, load_image
+    from flb_edge.media.images import WORKING_SIDE, load_image
 
     all_well = True
     with ExitStack() as stack:

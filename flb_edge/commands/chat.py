@@ -31,7 +31,7 @@ def chat(paths: tuple[Path, ...], system: str | None, as_json: bool, **given: An
     """Talk about one or more images. Each line of stdin is a question."""
     from flb_edge.captioner import Captioner
     from flb_edge.conversation import Conversation
-    from flb_edge.images import load_photo
+    from flb_edge.media.images import load_photo
     from flb_edge.messages import Message
 
     options, images = shared.settings_from(CaptionOptions, given), [load_photo(path) for path in paths]

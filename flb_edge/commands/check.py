@@ -18,7 +18,7 @@ from flb_edge.errors import InputError
 def check(path: str, caption: str, evaluator: str | None, as_json: bool) -> None:
     """Score any caption against its photo. Needs the adapt extra."""
     from flb_edge.adapt.captions import check_caption
-    from flb_edge.images import WORKING_SIDE, load_image
+    from flb_edge.media.images import WORKING_SIDE, load_image
 
     check_caption(caption)
     try:

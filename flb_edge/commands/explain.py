@@ -33,7 +33,7 @@ def explain(path: str, html: Path | None, as_json: bool, **given: Any) -> None:
     from dataclasses import asdict
 
     from flb_edge import explanation, pages
-    from flb_edge.images import WORKING_SIDE, load_image
+    from flb_edge.media.images import WORKING_SIDE, load_image
 
     options = shared.settings_from(CaptionOptions, given)
     try:

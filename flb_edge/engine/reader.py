@@ -9,7 +9,7 @@ from flb_edge.engine.projector import Picture, Projector
 from flb_edge.engine.prompt import Prompt
 from flb_edge.engine.templates import Turn, choose_template
 from flb_edge.engine.vocabulary import Vocabulary
-from flb_edge.images import WORKING_SIDE, load_image
+from flb_edge.media.images import WORKING_SIDE, load_image
 from flb_edge.messages import Message, Part
 from flb_edge.options import Detail
 

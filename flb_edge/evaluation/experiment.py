@@ -16,7 +16,7 @@ from flb_edge.evaluation.arms import ABLATIONS, Answer, Arm
 from flb_edge.evaluation.benchmark import Item
 from flb_edge.evaluation.embeddings import EmbeddingStore
 from flb_edge.evaluation.runs import Result, Run
-from flb_edge.images import load_photo
+from flb_edge.media.images import load_photo
 from flb_edge.options import ADAPT_SETTINGS, MAX_SEED, UNTUNED, CaptionOptions, Profile
 from flb_edge.store.gguf_files import ModelFiles
 from flb_edge.store.shelf import sha256

@@ -11,7 +11,7 @@ from flb_edge.evaluation import analysis, charts, statistics, table
 from flb_edge.evaluation.benchmark import Benchmark, Item
 from flb_edge.evaluation.runs import Result
 from flb_edge.evaluation.scorers.chair import Chair
-from flb_edge.images import load_image
+from flb_edge.media.images import load_image
 
 GALLERY_SIZE = 100
 _CUTS = (30, 45, 60, 80, 100, 125, 150, 200, 300, 10**6)  # words

@@ -15,7 +15,7 @@ from PIL import Image
 from flb_edge.decoding.methods import describe, plan_for, views_for
 from flb_edge.decoding.writing import Written
 from flb_edge.errors import InputError
-from flb_edge.images import WORKING_SIDE, ImageSource, load_image
+from flb_edge.media.images import WORKING_SIDE, ImageSource, load_image
 from flb_edge.options import CaptionOptions, Profile
 
 if TYPE_CHECKING:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from starlette.responses import Response
 
 from flb_edge.errors import FLBError, InputError, UsageError
-from flb_edge.images import count_pixels
+from flb_edge.media.images import count_pixels
 from flb_edge.options import CaptionOptions
 
 BODY_BYTES = 32 * 2**20

@@ -16,7 +16,7 @@ from flb_edge.errors import InputError, UsageError
 from flb_edge.evaluation.rating.answers import Captions, read_answers
 from flb_edge.evaluation.rating.marks import Mark
 from flb_edge.evaluation.records import Record, read_records
-from flb_edge.images import load_photo
+from flb_edge.media.images import load_photo
 
 FORMAT = 1
 MAX_SIDE = 1024

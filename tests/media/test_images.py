@@ -203,7 +203,7 @@ def test_a_jpeg_may_lack_its_end_marker_but_none_of_its_picture(mode, progressiv
 def test_reading_reserves_no_more_memory_than_the_file_needs():
     program = f"""
 import resource, psutil
-from flb_edge.images import load_image
+from flb_edge.media.images import load_image
 limit = psutil.Process().memory_info().vms + 2**28
 resource.setrlimit(resource.RLIMIT_AS, (limit, limit))
 with open({str(CAT)!r}, "rb") as file:

@@ -14,9 +14,9 @@ import numpy as np
 from PIL import ExifTags, Image, ImageCms, ImageFile, ImageOps, UnidentifiedImageError
 from PIL.TiffImagePlugin import TiffImageFile
 
-from flb_edge import file_kinds
 from flb_edge.errors import InputError
-from flb_edge.jpeg_ending import decode_if_whole
+from flb_edge.media import file_kinds
+from flb_edge.media.jpeg_ending import decode_if_whole
 
 ImageSource = str | os.PathLike[str] | bytes | bytearray | memoryview | IO[bytes] | Image.Image
 

@@ -241,4 +241,4 @@ _open: weakref.WeakSet[Captioner] = weakref.WeakSet()
 def _close_all() -> None:
     """Later, Python may have taken apart the modules that freeing a model needs."""
     for captioner in list(_open):
-        captioner.turns.close(captioner._loader.close, wait=False)
+        captioner.turns.close_at_exit(captioner._loader.close)

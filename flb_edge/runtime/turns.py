@@ -42,6 +42,7 @@ class Turns:
         self._queue: deque[_Call] = deque()  # the first has the turn
         self._unfinished: _Call | None = None  # the stream that has something in the cache
         self._was_busy_at_fork = False
+        self._exiting_thread: int | None = None
         _all.add(self)
 
     def run(self, steps: Steps[Item]) -> Generator[Item, None, None]:
@@ -58,6 +59,7 @@ class Turns:
                 self._check(call)
                 yield call.items.popleft()
             if call.error:
+                self._end_thread_at_exit()
                 raise call.error
         finally:
             call.error = None  # its traceback leads back to the call
@@ -80,18 +82,26 @@ class Turns:
             self._cancellations += 1
             self._changed.notify_all()
 
-    def close(self, free: Callable[[], None], wait: bool = True) -> None:
-        """Calls `free` after other threads' work. Without `wait`, only if none of it is running."""
+    def close(self, free: Callable[[], None]) -> None:
+        """Calls `free` after the work that other threads have begun."""
+        if self._was_busy_at_fork:
+            return
         if self._has_turn():
             return free()
-        if self._was_busy_at_fork or (self._queue and not wait):
-            return
-        paused = self._unfinished
-        if paused and (paused.thread == threading.get_ident() or not wait):
-            paused.error = FLBError("the captioner is closed")
-            self._drop(paused)
+        if (paused := self._unfinished) and paused.thread == threading.get_ident():
+            self._discard(paused)
         with self._turn(_Call(math.inf)):
             free()
+
+    def close_at_exit(self, free: Callable[[], None]) -> None:
+        """Daemon threads end at their next step, rather than meet a closed model and print a traceback."""
+        with self._changed:
+            self._exiting_thread = threading.get_ident()
+            # One that takes longer may be waiting for an image. It keeps the model, and exit goes on.
+            if not self._was_busy_at_fork and self._changed.wait_for(lambda: not self._queue, timeout=1):
+                if self._unfinished:
+                    self._discard(self._unfinished)
+                free()
 
     def _has_turn(self) -> bool:
         with self._changed:
@@ -100,7 +110,12 @@ class Turns:
     def _is_cancelled(self, call: _Call) -> bool:
         return call.cancellations < self._cancellations
 
+    def _end_thread_at_exit(self) -> None:
+        if self._exiting_thread not in (None, threading.get_ident()):
+            raise SystemExit  # the one exception that ends a thread in silence
+
     def _check(self, call: _Call) -> None:
+        self._end_thread_at_exit()
         if self._is_cancelled(call) or self.is_abandoned():
             raise Cancelled("cancelled")
 
@@ -158,6 +173,10 @@ class Turns:
                 else:
                     call.items.append(item)
                 self._changed.notify_all()
+
+    def _discard(self, call: _Call) -> None:
+        call.error = FLBError("the captioner is closed")
+        self._drop(call)
 
     def _drop(self, call: _Call) -> None:
         """Never waits for the turn, since the garbage collector may call it at any moment."""

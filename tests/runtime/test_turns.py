@@ -150,7 +150,9 @@ def test_any_order_of_reading_and_dropping_keeps_streams_apart(seed, threads):
 
 def run(program, tiny_model):
     opening = """
-import multiprocessing, sys, threading
+import atexit, multiprocessing, sys, threading
+last_of_all = []
+atexit.register(lambda: [function() for function in last_of_all])
 from PIL import Image
 from flb_edge import Captioner, UsageError
 picture = Image.new("RGB", (64, 64), "red")
@@ -194,12 +196,17 @@ import torch
 idle, streaming, busy = (Captioner(sys.argv[1], threads=1) for _ in range(3))
 text(idle)
 next(stream := streaming.stream(picture, method="flb", length="long"))
-started = threading.Event()
+started, exiting = threading.Event(), threading.Event()
 def stalled():
     yield from [picture] * 2
     started.set()
     threading.Event().wait()
 threading.Thread(target=list, args=[busy.caption_many(stalled())], daemon=True).start()
 started.wait()
+def late():
+    exiting.wait()
+    text(idle)
+(latecomer := threading.Thread(target=late, daemon=True)).start()
+last_of_all += [exiting.set, latecomer.join]
 """
     run(program, tiny_model)

@@ -1,4 +1,4 @@
-"""Offline image captions that do not invent things."""
+"""Offline image captions, checked against the picture."""
 
 from importlib import import_module
 from typing import TYPE_CHECKING

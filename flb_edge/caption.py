@@ -9,12 +9,12 @@ FinishReason = Literal["stop", "length", "repetition"]
 @dataclass(frozen=True)
 class Sighting:
     name: str
-    confidence: float  # 0 to 1: how readily the model says yes when asked whether it sees this
+    confidence: float  # the estimated chance that it is really there
 
 
 @dataclass(frozen=True)
 class Dropped:
-    """A sentence, or the end of one, that was written and then taken back."""
+    """A sentence, or part of one, that was drafted and then left out."""
 
     text: str
     reason: str

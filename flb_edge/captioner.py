@@ -21,7 +21,6 @@ from flb_edge.errors import EngineError, InputError, UsageError
 from flb_edge.media.images import WORKING_SIDE, ImageSource, load_image
 from flb_edge.messages import Message
 from flb_edge.options import (
-    DEFAULT_MODEL,
     PROSE,
     CaptionKeywords,
     CaptionOptions,
@@ -37,7 +36,7 @@ from flb_edge.runtime.turns import Steps, Turns
 from flb_edge.store.gguf_files import ModelFiles
 from flb_edge.store.profiles import load_profile
 from flb_edge.store.progress import Progress, no_progress
-from flb_edge.store.resolve import resolve_model
+from flb_edge.store.resolve import default_model, resolve_model
 
 if TYPE_CHECKING:
     from flb_edge.engine.model import Model
@@ -61,7 +60,7 @@ class Captioner:
 
     def __init__(
         self,
-        model: str | os.PathLike[str] | ModelFiles = DEFAULT_MODEL,
+        model: str | os.PathLike[str] | ModelFiles | None = None,
         *,
         mmproj: str | os.PathLike[str] | None = None,
         device: Device = "auto",
@@ -73,7 +72,9 @@ class Captioner:
     ) -> None:
         devices = DeviceOptions(device, gpu_layers, projector_device, threads)
         if not isinstance(model, ModelFiles):
-            model = resolve_model(model, mmproj, download=download, progress=progress)
+            model = resolve_model(
+                default_model() if model is None else model, mmproj, download=download, progress=progress
+            )
         self.files = model
         self.profile = load_profile(model)
         self.turns = Turns()

@@ -1,7 +1,7 @@
 """What to ask for: the settings of a caption, a device and a sidecar, checked when made."""
 
 from collections.abc import Collection
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Literal, TypedDict, get_args
 
 from flb_edge.errors import UsageError
@@ -13,7 +13,7 @@ Schedule = Literal["increasing", "decreasing", "constant"]
 Sidecar = Literal["txt", "caption", "xmp", "jsonl"]
 Device = Literal["auto", "cpu", "gpu"]
 
-DEFAULT_MODEL = "smolvlm-500m"
+DEFAULT_MODEL = "smolvlm2-500m"
 DEFAULT_ENCODER = "google/siglip-base-patch16-224"  # the evaluator's
 MAX_SEED = 2**32 - 2  # llama.cpp reads the next value as "random"
 MAX_TOKENS = 4096
@@ -54,9 +54,10 @@ class Profile:
     lam: float = 0.05
     beta: float = 0.1
     schedule: Schedule = "increasing"
-    confidence: float = 0.5  # that an object needs in order to be named
-    opening_confidence: float = 0.5  # the same in the first sentence, which is seldom wrong
-    opening: bool = True
+    confidence: float = 0.5  # the chance of being true that a claim needs
+    opening_confidence: float = 0.5  # the same in the first sentence
+    opening: bool = True  # whether that sentence is chosen among several drafts
+    calibration: dict[str, float] = field(default_factory=dict)  # the weights of a claim's evidence
 
     def __post_init__(self) -> None:
         check_boost(self.gamma, self.lam, self.beta, self.schedule)

@@ -56,5 +56,5 @@ def reply(
         elif form.schema is not None:
             program = answer_in_json(branch, model.reader.vocabulary, options, form.schema)
         else:
-            program = answer(branch, model.reader.vocabulary, options, scene, profile)
+            program = answer(branch, model.reader.vocabulary, options)
         yield from until(stack.enter_context(closing(model.run(program))), form.stop)

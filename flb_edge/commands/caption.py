@@ -32,7 +32,7 @@ _folder_options = shared.all_of(
 @click.command()
 @click.argument("paths", nargs=-1, required=True)
 @click.option(
-    "--length", type=shared.choice(Length), help="One sentence, two to four (default), or a paragraph."
+    "--length", type=shared.choice(Length), help="One sentence, one to three (default), or a paragraph."
 )
 @click.option("--prompt", help="Ask this instead of asking for a caption.")
 @click.option("--max-tokens", type=int, help="Stop at the last whole sentence within this many tokens.")

@@ -71,7 +71,7 @@ class Commands(click.Group):
 )
 @click.version_option(package_name="flb-edge", prog_name="flb-edge")
 def main() -> None:
-    """Offline image captions that do not invent things."""
+    """Offline image captions, checked against the picture."""
     atexit.register(gc.freeze)  # or Python would search every object for cycles on its way out
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8")  # a Windows pipe would otherwise fail on most scripts

@@ -38,13 +38,18 @@ def choice(literal: object) -> click.Choice[str]:
     return click.Choice(get_args(literal))
 
 
+def _default_model() -> str:
+    from flb_edge.store.resolve import default_model
+
+    return default_model()
+
+
 model_options = all_of(
     click.option(
         "--model",
         metavar="NAME|REPO|FILE",
-        default=DEFAULT_MODEL,
-        show_default=True,
-        help="See `flb-edge models`.",
+        default=_default_model,
+        help=f"See `flb-edge models`.  [default: {DEFAULT_MODEL}]",
     ),
     click.option("--mmproj", metavar="FILE", help="The projector, if it is not the one beside a GGUF model."),
     click.option(
@@ -60,7 +65,7 @@ decoding_options = all_of(
     click.option("--lambda", "lam", type=float, help="How fast that weight changes.  [paper: 0.05]"),
     click.option("--beta", type=float, help="The plausibility cut-off.  [paper: 0.1]"),
     click.option("--schedule", type=choice(Schedule), help="How the weight changes.  [paper: increasing]"),
-    click.option("--confidence", type=float, help="What grounded needs to name an object, 0 to 1."),
+    click.option("--confidence", type=float, help="How sure grounded must be of a claim, 0 to 1."),
     click.option("--detail", type=choice(Detail), help="One tile (default), up to 5, or up to 17."),
     click.option("--alpha", type=float, help="The strength of vcd and icd.  [default: 1]"),
     click.option("--noise-step", type=int, help="vcd's noise, 0 to 999.  [default: 500]"),

@@ -1,6 +1,6 @@
 """flb-edge tune"""
 
-from dataclasses import asdict, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +16,7 @@ from flb_edge.options import CaptionOptions, Detail, Length, Profile
 @click.command()
 @click.argument("labels", type=score.PATH, nargs=-1, required=True)
 @click.option("--out", type=score.PATH, required=True, help="The search's folder. Give it again to resume.")
-@click.option("--confidences", "confidence", default="0.5,0.75,0.9,0.95", show_default=True)
+@click.option("--confidences", "confidence", default="0.5,0.7,0.8,0.9", show_default=True)
 @click.option("--gammas", "gamma", default="0.1,0.3,0.5", show_default=True)
 @click.option("--lambdas", "lam", default="0.005,0.02,0.05", show_default=True)
 @click.option("--betas", "beta", default="0,0.01,0.05,0.1,0.2,0.4", show_default=True)
@@ -54,7 +54,7 @@ def tune(labels: tuple[Path, ...], out: Path, **given: Any) -> None:
 
         best = tuning.search(start, grid, measure)
     print_table(table.cells(chair, list(rows.values())))
-    print_json(asdict(best))
+    print_json(profiles.tuned(best))
     if not given["dry_run"]:
         tell(f"saved {profiles.save_profile(model.files, best)}; delete it to go back")
 

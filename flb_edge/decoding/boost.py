@@ -1,13 +1,13 @@
 """First Logit Boosting: equations 3 to 7 of the paper."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
 
 from flb_edge.decoding.steps import Logits
-from flb_edge.options import Schedule, check_boost
+from flb_edge.options import Profile, Schedule, check_boost
 
 
 def boost_weight(step: int, gamma: float, lam: float, schedule: Schedule = "increasing") -> float:
@@ -87,3 +87,17 @@ class FirstLogitBoost:
         boosted = np.full_like(logits, -np.inf)
         boosted[kept] = logits[kept] + weight * first[kept]
         return boosted
+
+
+class BoostRule:
+    """FLB whose step is the draft's length, so that it rewinds with the draft."""
+
+    def __init__(self, settings: Profile, keep: Callable[[Logits], Logits] = lambda first: first) -> None:
+        self._boost = FirstLogitBoost(settings.gamma, settings.lam, settings.beta, settings.schedule)
+        self._keep = keep
+        self._first: Logits | None = None
+
+    def __call__(self, tokens: Sequence[int], logits: Sequence[Logits]) -> Logits:
+        if self._first is None:
+            self._first = self._keep(logits[0].copy())
+        return self._boost.apply(logits[0], self._first, len(tokens))

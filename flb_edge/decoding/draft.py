@@ -1,5 +1,6 @@
 """An answer being written, a token at a time."""
 
+import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -51,11 +52,13 @@ class Draft:
             branch.extend([token])
         return None
 
-    def write_passage(self, may_end: bool = True) -> Program[Passage]:
+    def write_passage(self, may_end: bool = True, limit: int = sys.maxsize) -> Program[Passage]:
         """Write to the end of a sentence or line. Only the token after it shows that it has ended."""
         start = self._passage_start
         while True:
             text = self.vocabulary.decode(self.tokens[start:])
+            if len(self.tokens) - start > limit:
+                return Passage(text, start, "length")
             if finish := (yield from self.write_token(may_end)):
                 return Passage(text, start, finish)
             if breaks_before(text, self.vocabulary.decode(self.tokens[-1:])):

@@ -1,22 +1,20 @@
 """The decoding methods, each written once for single captions and batches."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import replace
 
 from flb_edge.decoding.adaptation import adapt
-from flb_edge.decoding.anchor import AnchorRule, read_anchor
 from flb_edge.decoding.beams import BeamSearch
-from flb_edge.decoding.boost import FirstLogitBoost, cut_off
+from flb_edge.decoding.boost import BoostRule, cut_off
 from flb_edge.decoding.contrast import contrast, m3id
 from flb_edge.decoding.draft import Draft
-from flb_edge.decoding.grounded import Composer
+from flb_edge.decoding.grounded.composer import Composer
 from flb_edge.decoding.lengths import PLANS, LengthPlan
-from flb_edge.decoding.steps import Branch, History, Logits, Program, Rule, Sampling, Scene, View, Vocabulary
-from flb_edge.decoding.witness import Witness
+from flb_edge.decoding.steps import Branch, History, Program, Rule, Sampling, Scene, View, Vocabulary
 from flb_edge.decoding.writing import Written, write_answer, write_caption
-from flb_edge.options import UNTUNED, CaptionOptions, Profile
+from flb_edge.options import UNTUNED, CaptionOptions, Length, Profile
 
 # Nothing here asks a question or a format, so a sentence can go without spoiling the answer.
 _ASKS_ONLY_FOR_A_DESCRIPTION = re.compile(
@@ -26,8 +24,12 @@ _ASKS_ONLY_FOR_A_DESCRIPTION = re.compile(
 )
 
 
+def length_for(options: CaptionOptions) -> Length:
+    return options.length or ("long" if options.prompt else "medium")
+
+
 def plan_for(options: CaptionOptions) -> LengthPlan:
-    plan = PLANS[options.length or ("long" if options.prompt else "medium")]
+    plan = PLANS[length_for(options)]
     return replace(plan, characters=options.max_chars or plan.characters)
 
 
@@ -38,27 +40,23 @@ def describe(
     if options.method == "adapt":
         search = beam_search(scene.vocabulary, options)
         return (
-            yield from adapt(scene, options, search, BoostRule(options) if options.with_flb else search.rule)
+            yield from adapt(
+                scene, options, search, BoostRule(options.over(UNTUNED)) if options.with_flb else search.rule
+            )
         )
     if options.method != "grounded":
         return (yield from write_unchecked(start_draft(scene, options, rule_for(options), history), options))
-    if written := (yield from _ground(scene, options, options.over(profile), history)):
+    return (yield from ground(Composer(scene, options, options.over(profile)), scene, options, history))
+
+
+def ground(
+    composer: Composer, scene: Scene, options: CaptionOptions, history: History = ()
+) -> Program[Written]:
+    """Steps down to FLB where the check cannot apply."""
+    is_caption = not options.prompt or _ASKS_ONLY_FOR_A_DESCRIPTION.fullmatch(options.prompt.strip())
+    if is_caption and not history and (written := (yield from composer.compose(length_for(options)))):
         return written
     return (yield from describe(scene, replace(options, method="flb"), history=history))
-
-
-def _ground(
-    scene: Scene, options: CaptionOptions, profile: Profile, history: History
-) -> Program[Written | None]:
-    """None, with nothing said, where the method cannot apply."""
-    if history or (options.prompt and not _ASKS_ONLY_FOR_A_DESCRIPTION.fullmatch(options.prompt.strip())):
-        rule = AnchorRule((yield from read_anchor(scene)), profile)
-        return (yield from write_unchecked(start_draft(scene, options, rule, history), options))
-    with closing(Witness(scene)) as witness:
-        if not scene.rewinds or not (yield from witness.is_reliable()):
-            return None
-        rule = AnchorRule((yield from read_anchor(scene)), profile)
-        return (yield from Composer(scene, witness, rule, options, profile).compose(plan_for(options)))
 
 
 def write_unchecked(draft: Draft, options: CaptionOptions) -> Program[Written]:
@@ -111,21 +109,4 @@ def rule_for(options: CaptionOptions) -> Rule:
         case "m3id":
             limits = options.m3id_gate, options.m3id_cap, beta
             return lambda tokens, logits: m3id(logits[0], logits[1], len(tokens), *limits)
-    return BoostRule(options)
-
-
-class BoostRule:
-    """FLB whose step is the draft's length, so that it rewinds with the draft."""
-
-    def __init__(
-        self, options: CaptionOptions, keep: Callable[[Logits], Logits] = lambda first: first
-    ) -> None:
-        settings = options.over(UNTUNED)
-        self._boost = FirstLogitBoost(settings.gamma, settings.lam, settings.beta, settings.schedule)
-        self._keep = keep
-        self._first: Logits | None = None
-
-    def __call__(self, tokens: Sequence[int], logits: Sequence[Logits]) -> Logits:
-        if self._first is None:
-            self._first = self._keep(logits[0].copy())
-        return self._boost.apply(logits[0], self._first, len(tokens))
+    return BoostRule(options.over(UNTUNED))

@@ -1,25 +1,76 @@
 """Finds the things that an English sentence names, in open vocabulary."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
 
-_TOKEN = re.compile(r"""["“][^"”]{0,80}["”]|[^\W_]+(?:-[^\W_]+)*|['’]s\b|\S""")
+_WORD = re.compile(
+    r"""["“][^"”]*(?:["”]|$)|(?<!\S)'\w[^']*'|\d+(?:[.:,/]\d+)+|[^\W_]+(?:-[^\W_]+)*|['’]s\b|\S"""
+)  # a quotation is one word, and so are "0.2" and "12:30"
 _NOUNS = ("NN", "NNS")
 _MODIFIERS = ("JJ", "JJR", "JJS", "VBN", "VBG")
 _VERBS = ("VB", "VBP", "VBZ", "VBD", "MD")
 _DETERMINERS = ("DT", "CD", "PRP$", "POS")
+_PLACES = ("of", "on", "in", "with", "among", "under", "by")  # no verb follows these
 _SINGULAR = ("a", "an", "one", "another", "each", "this")
 _BE_AND_HAVE = ("is", "are", "be", "has", "have", "appear", "look", "seem")
-_SHAPES = ("round", "square", "rectangular", "oval", "plain", "smooth")  # the lexicon takes some for nouns
+_LOOKS = (  # the lexicon takes some for nouns
+    *("round", "square", "rectangular", "oval", "plain", "smooth", "grayscale", "red", "green", "blue"),
+    *(
+        "yellow",
+        "purple",
+        "pink",
+        "brown",
+        "black",
+        "white",
+        "gray",
+        "grey",
+        "beige",
+        "tan",
+        "silver",
+        "gold",
+    ),
+)
 _VAGUE = (
     *("several", "few", "many", "other", "various", "multiple", "numerous", "same", "different", "main"),
     *("first", "second", "third", "small", "large", "big", "little"),
 )
-_AFTER_A_NOUN = ("light", "frame", "top", "camera")
+_PLURAL_ENDINGS = (  # the first that leaves a word of the lexicon counts
+    *(
+        ("(?<=ea|el|al|ol|oa|ar|oo)ves", "f"),
+        ("(?<=kni)ves", "fe"),
+        ("(?<=..)ies", "y"),
+        ("s", ""),
+        ("es", ""),
+    ),
+    *(("men", "man"), ("children", "child"), ("people", "person"), ("feet", "foot"), ("mice", "mouse")),
+    *(("geese", "goose"), ("teeth", "tooth")),
+)
+_ONLY_PLURAL = (
+    "clothes",
+    "jeans",
+    "pants",
+    "shorts",
+    "trousers",
+    "sunglasses",
+    "goggles",
+    "scissors",
+    "woods",
+)
+_AFTER_A_NOUN = ("light", "frame", "top", "camera", "lot")
 _ABSTRACT = re.compile(r"(?<!har)ness$|ility$|ency$|istic$|ism$|\w{3}ation$")
+
+
+@dataclass(frozen=True)
+class Word:
+    text: str  # in lower case
+    tag: str  # its part of speech, as in the Penn Treebank
+    start: int
+    end: int
+    is_capitalized: bool
 
 
 @dataclass(frozen=True)
@@ -28,10 +79,7 @@ class Thing:
     name: str  # one noun, or several as in "tennis ball"
     noun: str  # the last of them, in the singular
     start: int
-
-    @property
-    def is_commonplace(self) -> bool:
-        return self.noun in _word_list("commonplace")
+    end: int
 
 
 @cache
@@ -44,21 +92,32 @@ def lexicon() -> dict[str, str]:
 
 
 @cache
-def _word_list(name: str) -> frozenset[str]:
-    text = Path(__file__).with_name(f"{name}.txt").read_text(encoding="utf-8")
+def _not_things() -> frozenset[str]:
+    text = Path(__file__).with_name("not_things.txt").read_text(encoding="utf-8")
     return frozenset(re.sub("#.*", "", text).split())
 
 
 def singular(word: str) -> str:
-    candidates = (word.removesuffix("s"), word.removesuffix("es"), re.sub("ies$", "y", word))
-    is_plural = lexicon().get(word) in ("NNS", "VBZ", None)
-    return next((form for form in candidates if is_plural and form != word and form in lexicon()), word)
+    if word in _ONLY_PLURAL or lexicon().get(word) not in ("NNS", "VBZ", None):
+        return word
+    forms = (re.sub(f"{plural}$", single, word) for plural, single in _PLURAL_ENDINGS)
+    known = (form for form in forms if form != word and form in lexicon())
+    return next(known, re.sub("(?<=[^sui])s$", "", word))
+
+
+def tag_words(sentence: str) -> list[Word]:
+    found = list(_WORD.finditer(sentence))
+    tags = _tag([match[0].lower() for match in found])
+    return [Word(m[0].lower(), tag, *m.span(), m[0][0].isupper()) for m, tag in zip(found, tags, strict=True)]
 
 
 def find_things(sentence: str) -> list[Thing]:
-    tokens = list(_TOKEN.finditer(sentence))
-    words = [token[0].lower() for token in tokens]
-    tags = _tag(words)
+    return things_among(tag_words(sentence))
+
+
+def things_among(tagged: Sequence[Word]) -> list[Thing]:
+    words = [word.text for word in tagged]
+    tags = ["NNP" if word.is_capitalized and index else word.tag for index, word in enumerate(tagged)]
     is_thing = [tag in _NOUNS and _can_be_seen(singular(word)) for word, tag in zip(words, tags, strict=True)]
     for index in range(1, len(words)):  # "light" alone is no thing, but a street light is
         is_thing[index] |= singular(words[index]) in _AFTER_A_NOUN and tags[index - 1] == "NN"
@@ -71,12 +130,12 @@ def find_things(sentence: str) -> list[Thing]:
             first -= 1
         start = first - (first > 0 and tags[first - 1] == "JJ" and words[first - 1] not in _VAGUE)
         phrase, name = (" ".join(words[index : last + 1]) for index in (start, first))
-        things.append(Thing(phrase, name, singular(words[last]), tokens[first].start()))
+        things.append(Thing(phrase, name, singular(words[last]), tagged[first].start, tagged[last].end))
     return things
 
 
 def _can_be_seen(noun: str) -> bool:
-    return noun not in _word_list("not_things") and not _ABSTRACT.search(noun)
+    return noun not in _not_things() and not _ABSTRACT.search(noun)
 
 
 def _tag(words: list[str]) -> list[str]:
@@ -106,7 +165,12 @@ def _in_context(words: list[str], tags: list[str], index: int, opener: str | Non
             "both",
         )
         listed = before in (",", "CC") and after in (",", ".", "CC") and set(_NOUNS) & set(tags[:index])
-        if modified or listed or (before == "NN" and opener and after not in _DETERMINERS):
+        if (
+            modified
+            or listed
+            or (tag == "VBZ" and previous in _PLACES)
+            or (before == "NN" and opener and after not in _DETERMINERS)
+        ):
             return "NNS" if tag == "VBZ" else "NN"
     if tag == "NN" and before in _NOUNS and after in ("DT", "PRP", "PRP$"):  # "men loading a van"
         return "VBG"
@@ -121,7 +185,7 @@ def _usual_tag(word: str) -> str:
         return "POS"
     if not word[0].isalpha():
         return "CD" if word[0].isdigit() else "," if word == "," else "."
-    if word in _SHAPES:
+    if word in _LOOKS:
         return "JJ"
     endings = (("ly", "RB"), ("ed", "VBN"), ("ing", "VBG"), ("ish", "JJ"), ("s", "NNS"), ("", "NN"))
     guess = "JJ" if re.search(r"\w\w-", word) else next(tag for end, tag in endings if word.endswith(end))

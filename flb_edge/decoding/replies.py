@@ -3,28 +3,19 @@
 from contextlib import closing
 from dataclasses import replace
 
-from flb_edge.decoding.anchor import AnchorRule, read_anchor
 from flb_edge.decoding.boost import FirstLogitBoost
 from flb_edge.decoding.draft import Draft
 from flb_edge.decoding.methods import draft_on, rule_for, write_unchecked
-from flb_edge.decoding.steps import Branch, Program, Rule, Sampling, Say, Scene, Vocabulary
+from flb_edge.decoding.steps import Branch, Program, Sampling, Say, Vocabulary
 from flb_edge.decoding.writing import Written
-from flb_edge.options import UNTUNED, CaptionOptions, Profile
+from flb_edge.options import UNTUNED, CaptionOptions
 
 JSON_TOKENS = 400
 
 
-def answer(
-    branch: Branch, vocabulary: Vocabulary, options: CaptionOptions, scene: Scene | None, profile: Profile
-) -> Program[Written]:
-    """`scene` is the conversation's picture, if it has exactly one."""
-    rule: Rule
-    if options.method == "grounded" and scene:
-        rule = AnchorRule((yield from read_anchor(scene)), options.over(profile))
-    else:
-        options = _stepped_down(options)
-        rule = rule_for(options)
-    return (yield from write_unchecked(draft_on([branch], vocabulary, options, rule), options))
+def answer(branch: Branch, vocabulary: Vocabulary, options: CaptionOptions) -> Program[Written]:
+    options = _stepped_down(options)
+    return (yield from write_unchecked(draft_on([branch], vocabulary, options, rule_for(options)), options))
 
 
 def answer_in_json(

@@ -74,11 +74,11 @@ def repeats(sentence: str, earlier: list[str], likeness: float = 0.9) -> bool:
     return any(SequenceMatcher(None, new, words(old)).ratio() >= likeness for old in earlier)
 
 
-def can_end(text: str) -> bool:
+def can_end(text: str, words: int = 4) -> bool:
     """Whether a full stop here would leave a sentence that reads as whole."""
     in_a_list = re.search(r", (?!.*\b(?:and|or)\b)(?:\w+\W?){1,4}$", text)
     is_open = _inside_quotes(text) or text.count("(") > text.count(")") or _LOOSE_ENDS.sub("", text) != text
-    return len(text.split()) >= 4 and not in_a_list and not is_open and not ends_sentence(text)
+    return len(text.split()) >= words and not in_a_list and not is_open and not ends_sentence(text)
 
 
 def split_sentences(prose: str) -> list[str]:

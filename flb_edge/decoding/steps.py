@@ -85,11 +85,11 @@ class Scene(Protocol):
     def vocabulary(self) -> Vocabulary: ...
 
     @property
-    def rewinds(self) -> bool:
-        """Whether the model can take tokens back without reading everything again."""
+    def flat_color(self) -> tuple[int, int, int] | None:
+        """The picture's one colour, if it shows nothing else."""
 
     @property
-    def confidences(self) -> dict[str, float]:
+    def answers(self) -> dict[str, float | None]:
         """What the model has already said about things in this picture."""
 
     def ask(self, question: str, view: View = AS_IT_IS, history: History = ()) -> Branch:
@@ -124,13 +124,44 @@ class Read:
 
 
 @dataclass(frozen=True)
+class Together:
+    """Asks for several things in one forward pass. The answer is a list."""
+
+    requests: Sequence["Draw | Read | Together"]
+
+    @property
+    def branches(self) -> list[Branch]:
+        return [branch for request in self.requests for branch in request.branches]
+
+
+@dataclass(frozen=True)
 class Say:
     """Hands over text that will not be taken back."""
 
     text: str
 
 
-Program = Generator[Draw | Read | Say, Any, Result]
+Request = Draw | Read | Together
+Program = Generator[Request | Say, Any, Result]
 
 # (the tokens written so far, each branch's logits) -> the logits to draw from
 Rule = Callable[[Sequence[int], Sequence[Logits]], Logits]
+
+
+def together(programs: Sequence[Program[Result]]) -> Program[list[Result]]:
+    """Runs programs that say nothing side by side, so that they share their forward passes."""
+    results: dict[int, Result] = {}
+    answers: dict[int, object] = dict.fromkeys(range(len(programs)))
+    while answers:
+        requests: dict[int, Request] = {}
+        for index, answer in answers.items():
+            try:
+                request = programs[index].send(answer)
+                assert not isinstance(request, Say)
+                requests[index] = request
+            except StopIteration as end:
+                results[index] = end.value
+        answers = (
+            dict(zip(requests, (yield Together(list(requests.values()))), strict=True)) if requests else {}
+        )
+    return [results[index] for index in range(len(programs))]

@@ -8,7 +8,7 @@ import numpy as np
 from llama_cpp import Llama, LogitsProcessorList
 from numpy.typing import NDArray
 
-from flb_edge.decoding.steps import Draw, Logits, Program, Read, Result, Sampling, Say
+from flb_edge.decoding.steps import Draw, Logits, Program, Read, Request, Result, Sampling, Say, Together
 from flb_edge.engine.cache import Branch, Cache
 from flb_edge.engine.native import HeldError
 from flb_edge.errors import InputError
@@ -48,7 +48,7 @@ class Sampler:
 @dataclass
 class _Task(Generic[Result]):
     program: Program[Result]
-    request: Draw | Read | None = None
+    request: Request | None = None
     answer: Any = None
     samplers: dict[Sampling, Sampler] = field(default_factory=dict)
 
@@ -96,11 +96,15 @@ class Loop(Generic[Key, Result]):
         branches = [b for _, request in requests for b in request.branches if isinstance(b, Branch)]
         rows = iter(self._cache.evaluate(branches))
         for task, request in requests:
-            own_rows = [next(rows) for _ in request.branches]
-            if isinstance(request, Read):
-                task.answer = [self._cache.context.logits(row) for row in own_rows]
-            else:
-                task.answer = self._draw(task, request, own_rows)
+            task.answer = self._answer(task, request, rows)
+
+    def _answer(self, task: _Task[Result], request: Request, rows: Iterator[int]) -> object:
+        if isinstance(request, Together):
+            return [self._answer(task, each, rows) for each in request.requests]
+        own_rows = [next(rows) for _ in request.branches]
+        if isinstance(request, Read):
+            return [self._cache.context.logits(row) for row in own_rows]
+        return self._draw(task, request, own_rows)
 
     def _draw(self, task: _Task[Result], request: Draw, rows: list[int]) -> int:
         if request.sampling not in task.samplers:

@@ -138,7 +138,7 @@ class Patch:
     def __init__(self, projector: Projector, chunk: mtmd_cpp.mtmd_input_chunk_p, digest: str) -> None:
         copy = mtmd_cpp.mtmd_input_chunk_copy(chunk)
         assert copy is not None
-        weakref.finalize(self, mtmd_cpp.mtmd_input_chunk_free, copy)
+        weakref.finalize(self, mtmd_cpp.mtmd_input_chunk_free, copy).atexit = False  # a thread may use it
         self._projector, self._chunk, self._digest = projector, copy, digest
         # With M-RoPE a picture fills more cells of the cache than it takes positions.
         self.cells: int = mtmd_cpp.mtmd_input_chunk_get_n_tokens(copy)

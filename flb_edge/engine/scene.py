@@ -6,6 +6,7 @@ from functools import partial
 import numpy as np
 from PIL import Image
 
+from flb_edge.decoding.blank import flat_color
 from flb_edge.decoding.contrast import diffuse
 from flb_edge.decoding.steps import AS_IT_IS, History, Lesson, View
 from flb_edge.engine.cache import Branch, Cache, Stem
@@ -39,8 +40,8 @@ class Scene(Stage):
     ) -> None:
         super().__init__(cache)
         self.vocabulary = reader.vocabulary
-        self.rewinds = True
-        self.confidences: dict[str, float] = {}
+        self.flat_color = flat_color(image)
+        self.answers: dict[str, float | None] = {}
         self.image = image
         self._reader, self._detail, self._tutor = reader, detail, tutor
         self._pictures: dict[tuple[int, int] | None, Picture] = {}

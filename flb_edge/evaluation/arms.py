@@ -10,9 +10,10 @@ from typing import Any, cast, get_args
 import numpy as np
 from numpy.typing import NDArray
 
+from flb_edge.decoding.boost import BoostRule
 from flb_edge.decoding.contrast import log_softmax
 from flb_edge.decoding.lengths import PAPER_PROMPT
-from flb_edge.decoding.methods import BoostRule, describe, rule_for, start_draft
+from flb_edge.decoding.methods import describe, rule_for, start_draft
 from flb_edge.decoding.nouns import lexicon
 from flb_edge.decoding.steps import History, Logits, Program, Rule, Scene, Vocabulary
 from flb_edge.errors import UsageError
@@ -107,7 +108,7 @@ class Arm:
         if self.rule not in ABLATIONS:
             return rule_for(options)
         kept = boosted_tokens(vocabulary, self.rule)
-        return BoostRule(options, keep=lambda first: first * kept)
+        return BoostRule(options.over(UNTUNED), keep=lambda first: first * kept)
 
 
 def entropy(logits: Logits) -> float:

@@ -9,17 +9,15 @@ from flb_edge.options import Profile
 Scores = Mapping[str, float]
 Grid = Mapping[str, Sequence[float]]
 _STAGES = (("confidence",), ("gamma", "lam"), ("beta",))
-_MIN_WORDS = 0.75  # of the baseline's
 _WORTH_A_CHANGE = 0.05  # smaller gains are noise on any set that one would tune on
 
 
 def cost(scores: Scores, baseline: Scores) -> float:
-    """Hallucination as a share of the baseline's, plus a steep price for saying less than it does."""
+    """Hallucination as a share of the baseline's, plus a steep price for naming fewer true objects."""
     shares = {
-        name: (scores[name] + 0.5) / (baseline[name] + 0.5)
-        for name in ("chair_s", "chair_i", "recall", "words")
+        name: (scores[name] + 0.5) / (baseline[name] + 0.5) for name in ("chair_s", "chair_i", "recall")
     }
-    shortfall = max(0.0, 1 - shares["recall"]) + max(0.0, _MIN_WORDS - shares["words"])
+    shortfall = max(0.0, 1 - shares["recall"])
     return (shares["chair_s"] + shares["chair_i"]) / 2 + 10 * shortfall
 
 

@@ -35,14 +35,19 @@ def load_profile(files: ModelFiles) -> Profile:
         saved = json.loads(path.read_bytes())
         if saved["format"] > FORMAT:
             raise ValueError("it was saved by a newer flb-edge")
-        return Profile(**saved["profile"])
+        return Profile(**saved["profile"], calibration=shipped_profile(files).calibration)
     except (OSError, ValueError, KeyError, TypeError) as error:
         raise FLBError(f"cannot use the profile {path}: {error}; mend or delete it") from error
+
+
+def tuned(profile: Profile) -> dict[str, object]:
+    """What `tune` may set. The calibration always comes from the catalogue."""
+    return {name: value for name, value in asdict(profile).items() if name != "calibration"}
 
 
 def save_profile(files: ModelFiles, profile: Profile) -> Path:
     path = path_for(files)
     write_atomically(
-        path, json.dumps({"format": FORMAT, "profile": asdict(profile)}, indent=2).encode() + b"\n"
+        path, json.dumps({"format": FORMAT, "profile": tuned(profile)}, indent=2).encode() + b"\n"
     )
     return path

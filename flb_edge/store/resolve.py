@@ -6,11 +6,13 @@ from dataclasses import replace
 from pathlib import Path
 
 from flb_edge.errors import FLBError, UsageError
+from flb_edge.options import DEFAULT_MODEL
 from flb_edge.store import shelf
 from flb_edge.store.catalogue import catalogue, find_entry
 from flb_edge.store.gguf_files import ModelFiles, check_is_gguf, choose_pair, is_projector_name
 from flb_edge.store.progress import Progress, no_progress
 
+_EARLIER_DEFAULT = "smolvlm-500m"
 _REPOSITORY = re.compile(r"\w[\w.-]*/\w[\w.-]*(?::\w+)?")
 
 
@@ -32,6 +34,12 @@ def resolve_model(
     else:
         files = pull(name, download=download, progress=progress)
     return replace(files, projector=projector or files.projector)
+
+
+def default_model() -> str:
+    """A machine that has only the earlier default keeps it, since a download should be asked for."""
+    has_only_earlier = shelf.is_stored(_EARLIER_DEFAULT) and not shelf.is_stored(DEFAULT_MODEL)
+    return _EARLIER_DEFAULT if has_only_earlier else DEFAULT_MODEL
 
 
 def stored_name(model: str) -> str:

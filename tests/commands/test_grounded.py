@@ -6,22 +6,28 @@ import shutil
 import subprocess
 import sys
 from contextlib import closing
+from pathlib import Path
 
 import pytest
+from PIL import Image
 
 from flb_edge import Captioner, load_image
-from flb_edge.decoding.witness import Witness
+from flb_edge.decoding.grounded.verifier import Verifier
 from flb_edge.evaluation import tuning
 from flb_edge.options import Profile
-from flb_edge.store import profiles
+from flb_edge.store import hub, profiles, shelf
+from flb_edge.store.resolve import default_model
 from tests.evaluation.test_chair import lines
 from tests.support.helpers import CAT, COFFEE, assert_one_line, cli, run_program
 
 
 def test_the_model_tells_what_is_there_from_what_is_not(smolvlm):
-    with closing(smolvlm.model.look(load_image(COFFEE), "low")) as scene, closing(Witness(scene)) as witness:
-        cup, spoon, giraffe = run_program(smolvlm.model, witness.sightings(["cup", "spoon", "giraffe"]))
-    assert min(cup.confidence, spoon.confidence) > 0.5 > giraffe.confidence
+    with (
+        closing(smolvlm.model.look(load_image(COFFEE), "low")) as scene,
+        closing(Verifier(scene)) as verifier,
+    ):
+        answers = run_program(smolvlm.model, verifier.ask(["cup", "spoon", "giraffe"]))
+    assert min(answers["cup"], answers["spoon"]) > 0 > answers["giraffe"]
 
 
 def test_json_gives_objects_and_what_was_dropped(smolvlm):
@@ -31,7 +37,38 @@ def test_json_gives_objects_and_what_was_dropped(smolvlm):
     assert record["method"] == "grounded" and record["dropped"][0].keys() == {"text", "reason", "object"}
     assert len(record["objects"]) > 1
     for sighting in record["objects"]:
-        assert sighting["name"] in record["caption"].lower() and 0.2 <= sighting["confidence"] <= 1
+        assert sighting["name"] in record["caption"].lower() and 0.5 <= sighting["confidence"] <= 1
+
+
+@pytest.mark.parametrize("color", ["white", "black"])
+def test_a_blank_picture_is_called_that(smolvlm, color):
+    caption = smolvlm.caption(Image.new("RGB", (640, 480), color))
+    assert (caption.text, caption.objects) == (f"A blank {color} picture.", ())
+
+
+def test_a_released_profile_opens_and_gets_the_catalogues_calibration(smolvlm_files, empty_store):
+    settings = {"gamma": 0.5, "lam": 0.02, "beta": 0.1, "schedule": "increasing", "confidence": 0.9}
+    settings |= {"opening_confidence": 0.5, "opening": True}
+    profiles.path_for(smolvlm_files).parent.mkdir(parents=True)
+    profiles.path_for(smolvlm_files).write_text(json.dumps({"format": 1, "profile": settings}))
+    profile = profiles.load_profile(smolvlm_files)
+    assert profiles.tuned(profile) == settings
+    assert profile.calibration == profiles.shipped_profile(smolvlm_files).calibration != {}
+
+
+def test_a_machine_with_only_the_earlier_default_keeps_it(tiny_pair, empty_store, monkeypatch):
+    def store(name):
+        with shelf.workshop(name) as scratch:
+            model, projector = (Path(shutil.copy(file, scratch)) for file in tiny_pair)
+            shelf.publish(name, model, projector, "owner/repository", "main", scratch)
+
+    assert default_model() == "smolvlm2-500m"
+    monkeypatch.setattr(hub.Snapshot, "of", lambda repository: pytest.fail("a download was started"))
+    for name in ("smolvlm-500m", "smolvlm2-500m"):
+        store(name)
+        assert json.loads(cli("caption", CAT, "--json").stdout)["model"] == name
+        with Captioner() as captioner:
+            assert captioner.files.name == name
 
 
 def test_a_model_that_cannot_answer_steps_down_to_flb(tiny):

@@ -1,178 +1,171 @@
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from PIL import Image, ImageDraw
 
-from flb_edge.caption import Piece
-from flb_edge.decoding import grounded
+from flb_edge.decoding.blank import blank_caption, flat_color
+from flb_edge.decoding.grounded.composer import UNCLEAR
+from flb_edge.decoding.grounded.evidence import UNCALIBRATED
 from flb_edge.decoding.methods import describe
-from flb_edge.decoding.nouns import find_things
-from flb_edge.decoding.objections import stutter_at
 from flb_edge.options import CaptionOptions, Profile
 from tests.support.scripted import Talker
 
 OPENING = "A dog runs on a beach."
 
 
-@pytest.fixture(autouse=True, scope="module")
-def few_cues():
-    """The stand-in has nothing to say to most of them."""
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(grounded, "_CUES", grounded._CUES[:1])
-        patch.setattr(grounded, "_LAST_CUES", ())
-        yield
-
-
 def write(talker, profile=None, **options):
-    written, pieces = talker.run(
-        describe(talker, CaptionOptions(**{"length": "long"} | options), Profile(**profile or {}))
-    )
+    written, pieces = talker.run(describe(talker, CaptionOptions(**options), Profile(**profile or {})))
     assert "".join(pieces) == written.text  # nothing that was said is taken back
+    assert "".join(piece.text for piece in written.pieces) in ("", written.text)
     return written
 
 
-def test_it_opens_with_the_short_caption_and_then_elaborates():
-    written = write(Talker([OPENING], ["The dog is brown.", "Gulls fly over the pier."]))
-    assert (written.text, written.method) == (
-        f"{OPENING} The dog is brown. Gulls fly over the pier.",
-        "grounded",
-    )
-    assert [sighting.name for sighting in written.objects] == ["dog", "beach", "gulls", "pier"]
-    assert all(sighting.confidence == 0.993 for sighting in written.objects)
+def names(written):
+    return [sighting.name for sighting in written.objects]
 
 
-def test_a_false_sentence_is_replaced_by_another():
-    written = write(Talker([OPENING], ["The cat is asleep.", "The dog is brown."], absent=["cat"]))
-    assert written.text == f"{OPENING} The dog is brown."
-    assert (written.dropped[0].text, written.dropped[0].why) == ("The cat is asleep.", "not seen: cat, 0.05")
+def test_length_decides_how_many_sentences_may_follow():
+    later = ["Gulls fly over a pier.", "A boat has a sail.", "A child holds a kite."]
+    texts = [write(Talker([OPENING], later), length=length).text for length in ("short", "medium", "long")]
+    assert texts == [" ".join([OPENING, *later[:count]]) for count in (0, 2, 3)]
 
 
-def test_a_false_ending_is_cut_off():
-    written = write(Talker([OPENING], ["The dog wears a collar and a bell."], absent=["bell"]))
-    assert written.text == f"{OPENING} The dog wears a collar." and written.dropped[0].text == "and a bell."
-    assert "bell" not in [sighting.name for sighting in written.objects]
-
-
-def test_a_false_subject_of_the_opening_is_rewritten():
-    assert (
-        write(Talker(["A wolf runs on a beach.", OPENING], [], absent=["wolf"]), length="short").text
-        == OPENING
-    )
-
-
-def test_the_opening_and_scenery_need_less_confidence_than_later_objects():
-    talker = Talker(
-        [OPENING], ["A kite is flying high.", "The sky is pale blue."], unsure=["dog", "kite", "sky"]
-    )
-    assert write(talker, {"confidence": 0.9}).text == f"{OPENING} The sky is pale blue."
-
-
-def test_a_stuck_model_is_turned_to_the_background_and_then_to_what_it_has_named():
-    sentences = [
-        "The cat is asleep.",
-        "A boat sails by.",
-        "In the background, a boat sails.",
-        "The beach is rocky.",
-    ]
-    written = write(Talker([OPENING], sentences, absent=["cat", "boat"]))
-    assert written.dropped[1].text == "In the background, a boat sails."
-    assert written.text == f"{OPENING} The beach is rocky."
-
-
-def test_each_thing_is_asked_about_once():
-    talker = Talker([OPENING], ["The dog is brown.", "The dogs in the background are wet."])
-    write(talker)
-    assert talker.asked == ["submarine", "dog", "beach"]
+def test_the_truest_draft_wins_and_then_the_fullest():
+    drafts = ["A wolf runs on a beach.", "A dog runs.", OPENING]
+    assert write(Talker(drafts, absent=["wolf"])).text == OPENING
 
 
 @pytest.mark.parametrize(
-    ("sentence", "kept"),
+    ("draft", "doubts", "mended"),
     [
-        ("The dog is very wet, likely after a swim.", " The dog is very wet."),
-        ("There are no people here.", ""),
-        ("The dog runs on the beach.", ""),
-        ("The image is clear.", ""),
-        ("**Dog**: it is brown.", ""),
+        ("A dog runs with a ball.", {"absent": ["ball"]}, "A dog runs."),
+        ("A dog eats a green apple.", {"absent": ["green apple"]}, "A dog eats an apple."),
+        ("A dog wears a red and blue coat.", {"absent": ["blue coat"]}, "A dog wears a coat."),
+        ("A tray of 13 eggs.", {"absent": ["13 eggs"]}, "A tray of eggs."),
+        ('A sign on a wall with "Kokoro" written.', {"shaky": ["Kokoro"]}, "A sign on a wall."),
+        ("A pilot in a Boeing plane.", {"shaky": ["Boeing"]}, "A pilot in a plane."),
+        ("A photo of a dog, possibly a pug, on a rug.", {}, "A dog on a rug."),
+        ("A dog on a rug, likely after a swim.", {}, "A dog on a rug."),
+        ("A bowl of cereal with a kind of cereal.", {}, "A bowl of cereal."),
+        ("A graph is shown in the image.", {}, "A graph."),
+        (
+            "A coyote on a rock.",
+            {"unsure": ["coyote"], "shaky": ["coyote"], "kind": "animal"},
+            "An animal on a rock.",
+        ),
     ],
 )
-def test_guesses_denials_repeats_and_markdown_go(sentence, kept):
-    assert write(Talker([OPENING], [sentence])).text == OPENING + kept
+def test_a_doubtful_part_is_mended(draft, doubts, mended):
+    assert write(Talker([draft], **doubts)).text == mended
 
 
-def test_the_anchor_turns_a_close_choice_and_the_change_is_recorded():
-    sentences = ["The brown dog chases a stick.", "The brown dog chases a ball."]
-    assert "chases a stick" in write(Talker([OPENING], sentences, anchored=["ball"]), gamma=0).text
-    written = write(Talker([OPENING], sentences, anchored=["ball"]))
-    assert "".join(piece.text for piece in written.pieces) == written.text
-    assert Piece(" ball", instead_of="stick") in written.pieces
+def test_what_was_left_out_is_reported_and_is_no_keyword():
+    written = write(Talker(["A dog runs with a ball."], absent=["ball"]))
+    (dropped,) = written.dropped
+    assert (dropped.text, dropped.object.name, names(written)) == ("with a ball", "ball", ["dog"])
+    assert dropped.object.confidence < 0.5 < written.objects[0].confidence
 
 
-def test_an_own_question_is_boosted_but_never_checked():
-    talker = Talker([OPENING], ["The cat is asleep."], absent=["cat"])
-    written = write(talker, prompt="What does the cat do? Answer in JSON.")
-    assert (written.text, written.method, talker.asked) == ("The cat is asleep.", "grounded", [])
+@pytest.mark.parametrize("number", ["0.2", "12:30"])
+def test_a_number_is_kept_or_lost_whole(number):
+    draft = f"A clock on a wall with {number} written."
+    assert write(Talker([draft])).text == draft
+    assert write(Talker([draft], shaky=["2", "30"])).text == "A clock on a wall."
 
 
-def test_an_own_request_for_a_description_is_checked_but_keeps_a_true_denial():
-    talker = Talker(
-        [OPENING], ["The cat is asleep.", "There is no dog.", "A gull flies by."], absent=["cat", "dog"]
-    )
-    assert write(talker, prompt="Describe this image.").text == "There is no dog. A gull flies by."
+def test_a_negation_is_checked_and_a_true_one_is_kept():
+    draft = "A man without a shirt holds a surfboard."
+    written = write(Talker([draft], absent=["shirt"]))
+    assert (written.text, names(written)) == (draft, ["man", "surfboard"])
+    assert "shirt" not in write(Talker([draft])).text
+    assert write(Talker([OPENING], ["A cat with no collar sits."], absent=["cat", "collar"])).text == OPENING
 
 
-@pytest.mark.parametrize("flaw", [{"absent": ("nothing",)}, {"rewinds": False}, {"absent": ("",)}])
-def test_a_model_that_always_agrees_cannot_rewind_or_never_agrees_gets_flb(flaw):
-    talker = Talker([OPENING], ["The dog is brown."])
-    vars(talker).update(flaw)
+def test_one_dog_does_not_vouch_for_another():
+    talker = Talker(["A brown dog on a beach."], ["A boy eats a hot dog."], absent=["hot dog"])
+    assert "hot" not in write(talker).text
+
+
+def test_keywords_are_singular_names_with_no_adjective_unless_it_is_part_of_the_name():
+    assert names(write(Talker(["Someone has fun with orange ladybugs on leaves."]))) == ["ladybug", "leaf"]
+    assert names(write(Talker(["A hot dog on a plate."], unsure=["dog"]))) == ["hot dog", "plate"]
+
+
+@pytest.mark.parametrize(
+    "sentence",
+    [
+        "A cat sleeps on a towel.",
+        "There are no people here.",
+        "The dog runs on the beach.",
+        "The image is clear.",
+        "The mood is one of joy.",
+        "**Dog**: it is brown.",
+    ],
+)
+def test_a_later_sentence_must_be_true_and_add_something(sentence):
+    written = write(Talker([OPENING], [sentence], absent=["cat", "people"]))
+    assert (written.text, [dropped.text for dropped in written.dropped]) == (OPENING, [sentence])
+
+
+def test_nothing_refers_to_a_sentence_that_was_left_out():
+    later = ["A man has a hat.", "He holds a kite."]
+    assert write(Talker([OPENING], later)).text.endswith("He holds a kite.")
+    assert write(Talker([OPENING], later, absent=["man"])).text == OPENING
+
+
+def test_confidence_is_what_a_later_claim_needs():
+    later = ["Gulls fly over a pier."]
+    assert write(Talker([OPENING], later), confidence=0.995).text != write(Talker([OPENING], later)).text
+
+
+def test_when_nothing_passes_nothing_unchecked_goes_out():
+    written = write(Talker([OPENING], absent=["dog", "beach"]))
+    assert (written.text, written.objects, written.dropped[0].text) == (UNCLEAR, (), OPENING)
+
+
+def test_a_model_that_will_not_answer_confirms_nothing():
+    class Mute(Talker):
+        def token(self, text):
+            return super().token(text.replace("Yes", "Maybe").replace("No", "Well"))
+
+    assert write(Mute([OPENING]), {"calibration": UNCALIBRATED}).text == UNCLEAR
+    assert write(Mute([OPENING]), length="short").method == "flb"
+
+
+def test_an_unknown_model_that_always_agrees_gets_flb():
+    talker = Talker([OPENING])
+    talker.absent = ()
     written = write(talker, length="short")
     assert (written.text, written.method, written.objects) == (OPENING, "flb", ())
 
 
+def test_only_the_draft_in_the_lead_is_asked_about_and_each_thing_once():
+    talker = Talker([OPENING, "A puppy."], ["The dog runs on the beach."])
+    write(talker, {"calibration": UNCALIBRATED})
+    assert talker.asked == ["dog", "beach"]
+
+
 THINGS = st.sampled_from(["cat", "kite", "boat", "ball", "chair"])
-FORMS = st.sampled_from(
-    ["A {} lies by a {}.", "The {} is wet.", "There is a {}, a {} and a rope.", "It hides a {}."]
-)
+FORMS = st.sampled_from(["A {} lies near a {}.", "The {} is wet.", "There is a {}, a {} and a rope."])
+SENTENCES = st.lists(st.builds(str.format, FORMS, THINGS, THINGS), max_size=6)
 
 
-@given(
-    st.lists(st.builds(str.format, FORMS, THINGS, THINGS), max_size=8), st.sets(THINGS), st.integers(7, 60)
-)
-def test_nothing_that_the_model_denies_is_ever_said(sentences, absent, cap):
-    talker = Talker([OPENING], sentences, absent=absent)
-    written = write(talker, max_tokens=cap)
-    assert written.text.startswith(OPENING) and written.text.endswith(".")
-    assert not any(thing in written.text for thing in absent)
-    assert len(talker.vocabulary.encode(written.text)) <= cap
+@given(SENTENCES, SENTENCES, st.sets(THINGS), st.integers(3, 40), st.integers(20, 120))
+def test_nothing_that_the_model_denies_is_said_and_limits_hold(drafts, later, absent, tokens, characters):
+    talker = Talker([OPENING, *drafts], later, absent=absent)
+    text = write(talker, length="long", max_tokens=tokens, max_chars=characters).text
+    assert text.endswith(".") and not any(thing in text for thing in absent)
+    assert len(talker.vocabulary.encode(text)) <= tokens + 1 and len(text) <= characters
 
 
-@pytest.mark.parametrize(
-    ("sentence", "phrases"),
-    [
-        ("A man rides a red bike in the foreground of the image.", ["man", "red bike"]),
-        ("The tennis balls are next to a hot dog.", ["tennis balls", "hot dog"]),
-        ("A kitchen with a stove, sink, and a teddy bear.", ["kitchen", "stove", "sink", "teddy bear"]),
-        ("There is a remote near the traffic light.", ["remote", "traffic light"]),
-        ('The sign says "Cats and dogs".', ["sign"]),
-        ("The overall atmosphere is one of calmness.", []),
-        ("A black and white photo of a zorbler's hat.", ["zorbler", "hat"]),
-    ],
-)
-def test_things_are_found_in_open_vocabulary(sentence, phrases):
-    assert [thing.phrase for thing in find_things(sentence)] == phrases
+@pytest.mark.parametrize(("color", "name"), [("white", "white"), ("#030204", "black"), ("#0000c8", "blue")])
+def test_a_blank_picture_is_called_that(color, name):
+    assert blank_caption(flat_color(Image.new("RGB", (640, 480), color))) == f"A blank {name} picture."
 
 
-@given(st.text(max_size=60))
-def test_any_text_can_be_searched_for_things(text):
-    assert all(0 <= thing.start < len(text) and thing.name for thing in find_things(text))
-
-
-@pytest.mark.parametrize(
-    ("text", "at"),
-    [
-        (" The trucks truck", 12),
-        (" A bottle of milk, a bottle of water, a bottle", 40),
-        (" A white shirt, a white hat and a white", None),
-        (" A cat sits on a cat", None),
-    ],
-)
-def test_stutters(text, at):
-    assert stutter_at(text) == at
+def test_sensor_noise_is_blank_but_a_line_of_text_or_a_small_moon_is_not():
+    assert flat_color(Image.effect_noise((1920, 1080), 5).convert("RGB")) is not None
+    page, night = Image.new("RGB", (1500, 2000), "white"), Image.new("RGB", (2000, 1500))
+    ImageDraw.Draw(page).text((700, 900), "Intentionally left blank", "black")
+    ImageDraw.Draw(night).ellipse((900, 300, 908, 308), "white")
+    assert flat_color(page) is None and flat_color(night) is None

@@ -6,7 +6,7 @@ import pytest
 import torch
 from gguf import GGMLQuantizationType
 from huggingface_hub import snapshot_download
-from transformers import AutoModelForImageTextToText, AutoProcessor
+from transformers import AutoModelForImageTextToText, AutoProcessor, AutoTokenizer
 
 from flb_edge import Captioner, load_image
 from flb_edge.decoding.lengths import PAPER_PROMPT
@@ -52,12 +52,17 @@ def test_prompt_token_ids(processor, smolvlm, detail, size):
     assert ours + branch.tokens == reference_inputs(processor, image, detail)["input_ids"][0].tolist()
 
 
-@pytest.mark.parametrize("name", ["smolvlm-256m", pytest.param("smolvlm-500m", marks=pytest.mark.slow)])
-def test_first_step_logits(name, tmp_path):
+@pytest.mark.parametrize(
+    "name",
+    ["smolvlm-256m", *(pytest.param(n, marks=pytest.mark.slow) for n in ("smolvlm-500m", "smolvlm2-500m"))],
+)
+def test_first_step_logits(name, processor, tmp_path):
     source, image = download(name), load_image(COFFEE)
     model = AutoModelForImageTextToText.from_pretrained(source, dtype=torch.float32)
+    # SmolVLM2's own processor needs torchvision for its video half. For pictures it is the 256M's.
+    assert AutoTokenizer.from_pretrained(source).get_vocab() == processor.tokenizer.get_vocab()
     with torch.no_grad():
-        reference = model(**reference_inputs(AutoProcessor.from_pretrained(source), image, "low")).logits[
+        reference = model(**reference_inputs(processor, image, "low")).logits[
             0, -1
         ]
     convert_smolvlm(

@@ -1,10 +1,11 @@
 """A stand-in model that follows a script, for fast tests of the decoding methods."""
 
+import itertools
 import re
 
 import numpy as np
 
-from flb_edge.decoding.steps import Draw, Say
+from flb_edge.decoding.steps import Draw, Say, Together
 
 END = "<end>"
 
@@ -50,14 +51,14 @@ class Branch:
 class Scene:
     """Says `text` and then ends. Forbidden to end, it says `encore`."""
 
-    rewinds = True
+    flat_color = None
 
     def __init__(self, text, encore=" Then more."):
         self.vocabulary = Vocabulary()
         self.script = self.vocabulary.encode(text)
         self.encore = self.vocabulary.encode(encore)
         self.open = set()
-        self.confidences = {}
+        self.answers = {}
 
     def ask(self, question, view=None, history=()):
         return Branch(self, question, view)
@@ -86,47 +87,53 @@ class Scene:
                 said.append(request.text)
                 answer = None
             else:
-                answer = [self.logits(branch) for branch in request.branches]
-                if isinstance(request, Draw):
-                    answer = int(np.argmax(request.adjust(answer)))
+                answer = self._answer(request)
+
+    def _answer(self, request):
+        if isinstance(request, Together):
+            return [self._answer(each) for each in request.requests]
+        rows = [self.logits(branch) for branch in request.branches]
+        return int(np.argmax(request.adjust(rows))) if isinstance(request, Draw) else rows
 
 
 class Talker(Scene):
-    """Has a short caption and sentences in order of preference, and denies whatever is `absent`."""
+    """Drafts `openings` in turn, and goes on with `later`.
 
-    def __init__(self, openings, sentences, absent=(), unsure=(), anchored=()):
+    It denies what is `absent`, doubts what is `unsure`, and hesitates over the words in `shaky`.
+    """
+
+    def __init__(self, openings, later=(), absent=(), unsure=(), shaky=(), kind="object"):
         super().__init__("")
-        self.openings, self.sentences = (
-            [self.vocabulary.encode(f" {s}") for s in each] for each in (openings, sentences)
-        )
-        self.absent, self.unsure, self.anchored = ("submarine", *absent), unsure, anchored
-        self.asked = []
+        self.openings, self.later = itertools.cycle(openings), "".join(f" {each}" for each in later)
+        self.absent, self.unsure, self.shaky, self.kind = ("submarine", *absent), unsure, shaky, kind
+        self.scripts, self.asked = {}, []
 
     def token(self, text):
         return self.vocabulary.encode(text)[0]
 
     def logits(self, branch):
         logits = np.full(Vocabulary.size, -20, np.float32)
-        if thing := re.search(r"see any (.*)\?", branch.question):
+        if thing := re.search(r"show any (.*)\?", branch.question):
             self.asked.append(thing[1])
-            no = 3 if thing[1].endswith(self.absent) else -1 if thing[1] in self.unsure else -5
+            is_absent = any(re.fullmatch(rf"(\S+ )*{name}s?", thing[1]) for name in self.absent)
+            no = 7 if is_absent else 2.5 if thing[1] in self.unsure else -5
             logits[[self.token(" Yes"), self.token(" No")]] = 0, no
-        elif "a few sentences" in branch.question:
-            logits[[self.token(f" {word}") for word in self.anchored if not branch.view]] = -10
-            logits[0] = 0
+        elif branch.question.startswith("What is a "):
+            logits[self.token(f" {self.kind}")] = 0
         else:
             self._continue(branch, logits)
         return logits
 
     def _continue(self, branch, logits):
-        stop = self.token(".")
-        start = max((index + 1 for index, token in enumerate(branch.tokens) if token == stop), default=0)
-        before, in_hand = self.vocabulary.decode(branch.tokens[:start]), branch.tokens[start:]
-        is_short = "caption" in branch.question
-        logits[0] = 20 if is_short and before else 0
-        if in_hand:
-            logits[stop] = 6
-        for rank, tokens in reversed(list(enumerate(self.openings if is_short else self.sentences))):
-            is_new = self.vocabulary.decode(tokens) not in before
-            if is_new and tokens[: len(in_hand)] == in_hand and tokens != in_hand:
-                logits[tokens[len(in_hand)]] = 10 - rank / 4
+        if branch not in self.scripts:
+            lead = self.vocabulary.decode(branch.tokens)
+            text = self.later if lead.endswith((".", '"')) else f" {next(self.openings)}"
+            self.scripts[branch] = branch.tokens + self.vocabulary.encode(text.removeprefix(lead))
+        script, step = self.scripts[branch], len(branch.tokens)
+        wanted = script[step] if step < len(script) else 0
+        word = self.vocabulary.pieces[wanted].strip()
+        if word in (",", "with", "and", "on", "near", "without", "."):
+            logits[self.token(".")] = 8
+        if word in self.shaky:
+            logits[-40:] = 9.9
+        logits[wanted] = 10

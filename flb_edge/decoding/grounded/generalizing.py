@@ -1,0 +1,36 @@
+"""Says "an animal" where the model is not sure that it is a coyote."""
+
+from contextlib import closing
+from dataclasses import replace
+
+from flb_edge.decoding.grounded.evidence import logistic
+from flb_edge.decoding.grounded.mending import Verdict, Version, dropping, tidied
+from flb_edge.decoding.grounded.verifier import Verifier
+from flb_edge.decoding.nouns import singular
+from flb_edge.decoding.steps import Program, Read, Scene, View
+
+_SAYABLE = ("animal", "vehicle", "flower", "building")
+_RIVALS = ("person", "food", "object", "tool", "place", "clothing", "furniture", "device", "material", "sign")
+_PLAIN_YES = 2.0  # log-odds
+
+
+def generalized(version: Version, doubtful: Verdict, scene: Scene, verifier: Verifier) -> Program[Version]:
+    """The model itself says what kind of thing it named, and must then be sure that it sees one."""
+    claim, thing = doubtful.claim, doubtful.claim.thing
+    assert thing is not None
+    with closing(scene.ask(f"What is a {thing.name}?", View(blind=True))) as branch:
+        branch.extend(scene.vocabulary.encode_after(f" A {thing.name} is a kind of"))
+        (logits,) = yield Read([branch])
+    kind = max((*_SAYABLE, *_RIVALS), key=lambda word: logits[scene.vocabulary.encode_after(f" {word}")[0]])
+    if kind not in _SAYABLE or kind == thing.noun:
+        return version
+    answer = (yield from verifier.ask([kind]))[kind]
+    if answer is None or answer < _PLAIN_YES:
+        return version
+    word = kind + "s" * (singular(last := thing.name.split()[-1]) != last)
+    own = [token for token in version.tokens if token.end > claim.start and token.start < claim.end]
+    general = replace(own[0], text=f" {word}", start=-1, instead_of=None)
+    tokens = [general if token is own[0] else token for token in version.tokens if token not in own[1:]]
+    named = replace(claim, key=kind, subject=kind, thing=replace(thing, phrase=kind, name=kind, noun=kind))
+    verdicts = [Verdict(named, logistic(answer)) if v is doubtful else v for v in version.verdicts]
+    return Version(tidied(tokens), tuple(verdicts), (dropping(thing.name, [doubtful]), *version.dropped))

@@ -1,0 +1,47 @@
+"""Words that no picture could make true or useful: guesses, talk about the picture, and stutters."""
+
+import re
+from itertools import pairwise
+
+from flb_edge.decoding.nouns import tag_words, things_among
+
+Span = tuple[int, int]
+_GUESS = r"likely|possibly|probably|perhaps|might|may be|could be|suggest\w*|indicat\w*|impl[yi]\w*"
+_ASIDE = re.compile(rf", (?:{_GUESS})\b[^,]*,")
+_FRAME = re.compile(
+    r"(?i)^ ?(?:an?|the|this) (?:image|photo|photograph|picture) (?:of|shows|depicts|captures)(?= )"
+    r"| (?:is|are) (?:shown|displayed|depicted|captured|presented)(?: in \w+ (?:image|photo))?(?=\.?$)"
+    r"|(?:(?<= is)|(?<= are)) seen(?= \w+ing )| in (?:the|this) (?:image|photo|picture)\b"
+)
+_ASTRAY = re.compile(
+    rf"\b(?:{_GUESS})\b|\b(?:I|[Ww]e|[Yy]ou)\b|:(?!\d)"
+    r"|\b(?:[Tt]he|[Tt]his) (?:image|photo|photograph|picture)\b"
+)
+_QUOTATION = re.compile(r"""["“][^"”]*["”]""")
+
+
+def needless(sentence: str) -> list[Span]:
+    """What can go without harm to the rest, such as "A photo of" and ", possibly a child,"."""
+    plain = _without_quotations(sentence)
+    return [match.span() for pattern in (_ASIDE, _FRAME) for match in pattern.finditer(plain)]
+
+
+def first_fault(sentence: str) -> tuple[int, str] | None:
+    """Where the sentence stops describing, and why."""
+    plain = _without_quotations(sentence)
+    for start, end in needless(sentence):
+        plain = plain[:start] + " " * (end - start) + plain[end:]
+    faults = [(match.start(), "guesses") for match in _ASTRAY.finditer(plain)]
+    words, named = tag_words(plain), set[str]()
+    for thing in things_among(words):
+        before = plain[: thing.start].lower().split()[-1:]
+        if thing.phrase in named and before != ["the"]:
+            faults.append((thing.start, "repeats"))
+        named.add(thing.phrase)
+    content = [word for word in words if word.tag not in (",", "CC")]
+    faults += [(second.start, "repeats") for first, second in pairwise(content) if first.text == second.text]
+    return min(faults, default=None)
+
+
+def _without_quotations(sentence: str) -> str:
+    return _QUOTATION.sub(lambda match: '"' + "_" * (len(match[0]) - 2) + '"', sentence)

@@ -19,7 +19,7 @@ from flb_edge import Captioner
 from flb_edge.decoding.grounded.composer import Composer
 from flb_edge.decoding.steps import Program, Scene
 from flb_edge.engine.batch import Task, run_tasks
-from flb_edge.images import load_photo
+from flb_edge.media.images import load_photo
 from flb_edge.options import CaptionOptions, Profile
 
 Row = dict[str, Any]

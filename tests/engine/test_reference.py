@@ -62,9 +62,7 @@ def test_first_step_logits(name, processor, tmp_path):
     # SmolVLM2's own processor needs torchvision for its video half. For pictures it is the 256M's.
     assert AutoTokenizer.from_pretrained(source).get_vocab() == processor.tokenizer.get_vocab()
     with torch.no_grad():
-        reference = model(**reference_inputs(processor, image, "low")).logits[
-            0, -1
-        ]
+        reference = model(**reference_inputs(processor, image, "low")).logits[0, -1]
     convert_smolvlm(
         source, tmp_path / "f16.gguf", tmp_path / "mmproj.gguf", matrices=GGMLQuantizationType.F16
     )

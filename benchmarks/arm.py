@@ -43,23 +43,24 @@ def emulated_python() -> list[str]:
 def arm_packages() -> Path:
     """This machine's pip installs them, since an emulated one is slow."""
     folder = FOLDER / "packages"
-    if not folder.exists():
-        needed = [
-            requirement
-            for project in ("pyproject.toml", "patches/pyproject.toml")
-            for requirement in tomli.loads(Path(project).read_text())["project"]["dependencies"]
-            if not requirement.startswith("llama-cpp-python")
-        ]
-        needed.append("exceptiongroup")  # pip reads anyio's markers for the Python that runs it
-        platforms = [f"--platform=manylinux_2_{minor}_aarch64" for minor in range(17, 36)]
-        options = [
-            "--quiet",
-            "--python-version=3.10",
-            "--only-binary=:all:",
-            f"--target={folder}",
-            *platforms,
-        ]
-        subprocess.run([sys.executable, "-m", "pip", "install", *options, *needed], check=True)
+    shutil.rmtree(folder, ignore_errors=True)
+    needed = [
+        requirement
+        for project in ("pyproject.toml", "patches/pyproject.toml")
+        for requirement in tomli.loads(Path(project).read_text())["project"]["dependencies"]
+        if not requirement.startswith("llama-cpp-python")
+    ]
+    needed.append("exceptiongroup")  # pip reads anyio's markers for the Python that runs it
+    platforms = [f"--platform=manylinux_2_{minor}_aarch64" for minor in range(17, 36)]
+    options = [
+        "--quiet",
+        "--no-warn-conflicts",
+        "--python-version=3.10",
+        "--only-binary=:all:",
+        f"--target={folder}",
+        *platforms,
+    ]
+    subprocess.run([sys.executable, "-m", "pip", "install", *options, *needed], check=True)
     return folder
 
 

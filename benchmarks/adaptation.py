@@ -30,7 +30,7 @@ def main(part: str, labels: str, synonyms: str, photos: str) -> None:
     chair, journal = open_chair(labels, synonyms), Journal(RESULTS / f"adaptation_{part}.jsonl")
     done = {(line["id"], line["arm"]) for line in journal.read()}
     with Captioner("smolvlm-256m", device="cpu") as captioner:
-        captioner.ready_for(CaptionOptions(method="adapt"))
+        captioner._session.ready_for(CaptionOptions(method="adapt"))
         for item in chair.items[: int(photos)]:
             for arm, settings in ARMS[part].items():
                 if (item.id, arm) not in done:

@@ -17,8 +17,8 @@ from numpy.typing import NDArray
 
 from flb_edge import Captioner
 from flb_edge.decoding.grounded.composer import Composer
-from flb_edge.decoding.steps import Program, Scene
-from flb_edge.engine.batch import Task, run_tasks
+from flb_edge.decoding.interface import ImageContext, Program
+from flb_edge.engine.scheduler import Task, run_tasks
 from flb_edge.media.images import load_photo
 from flb_edge.options import CaptionOptions, Profile
 
@@ -27,8 +27,8 @@ _RIDGE = 0.3
 _FOLDS = 5
 
 
-def drafted(scene: Scene, profile: Profile, name: str) -> Program[list[Row]]:
-    composer = Composer(scene, CaptionOptions(), profile)
+def drafted(image_context: ImageContext, profile: Profile, name: str) -> Program[list[Row]]:
+    composer = Composer(image_context, CaptionOptions(), profile)
     yield from composer.compose("long")
     rows = []
     with closing(composer.checker.verifier):
@@ -66,10 +66,12 @@ def collect(model: str, out: Path, photos: tuple[Path, ...]) -> None:
 
         def tasks() -> Iterator[list[Task[list[Row]]]]:
             for photo in photos:
-                scene = captioner.model.look(load_photo(photo), "low")
-                yield [Task(scene, drafted(scene, captioner.profile, photo.name), 300)]
+                image_context = captioner._session.model.open_image(load_photo(photo), "low")
+                yield [
+                    Task(image_context, drafted(image_context, captioner._session.profile, photo.name), 300)
+                ]
 
-        for _, rows in run_tasks(captioner.model, tasks(), 4):
+        for _, rows in run_tasks(captioner._session.model, tasks(), 4):
             assert isinstance(rows, list)
             file.writelines(json.dumps(row, separators=(",", ":")) + "\n" for row in rows)
 

@@ -16,8 +16,7 @@ from pathlib import Path
 from huggingface_hub import snapshot_download
 
 from flb_edge.engine.threads import usable_cores
-from flb_edge.options import DEFAULT_MODEL
-from flb_edge.store.catalogue import catalogue
+from flb_edge.store.catalogue import DEFAULT_MODEL, catalogue
 from patches.builder.source import UPSTREAM, VERSION
 
 RESULTS = Path(__file__).parent / "results"

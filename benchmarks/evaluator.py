@@ -19,7 +19,7 @@ from flb_edge.adapt.examples import CaptionedPhotos, Example
 from flb_edge.adapt.features import FeatureStore
 from flb_edge.adapt.head import Head, Variant
 from flb_edge.adapt.training import Triplet, encode, train
-from flb_edge.options import DEFAULT_ENCODER
+from flb_edge.store.catalogue import DEFAULT_ENCODER
 
 KINDS = {"object": ("_obj", "foil-it"), "attribute": ("_att", "plurals"), "relation": ("_rel", "relations")}
 RIVALS: tuple[Variant, ...] = ("query", "stacked", "text-only")

@@ -10,7 +10,7 @@ from benchmarks.chair import compare, generate, open_chair
 from benchmarks.common import SCRATCH, both_engines, publish, published_weights, time_process
 from benchmarks.logits_along import LOGITS
 from flb_edge.evaluation.runs import Journal
-from flb_edge.options import DEFAULT_MODEL
+from flb_edge.store.catalogue import DEFAULT_MODEL
 from flb_edge.store.convert import convert_smolvlm
 
 CAPTIONS, TOKENS = 50, 100

@@ -8,23 +8,23 @@ from contextlib import closing
 import numpy as np
 
 from flb_edge import Captioner, load_image
-from flb_edge.decoding.contrast import log_softmax
-from flb_edge.decoding.steps import Logits, Program, Read, Scene
+from flb_edge.decoding.interface import ImageContext, Logits, Program, Read
+from flb_edge.decoding.rules.contrast import log_softmax
 
 # A description starts alike for any photo, so the others ask what only this one can answer.
 PROMPTS = ("Describe the image.", "What is this? Answer with one word.", "Is there a cat? Answer yes or no.")
 
 
-def first_steps(scene: Scene) -> Program[list[Logits]]:
-    return list(map(log_softmax, (yield Read([scene.ask(prompt) for prompt in PROMPTS]))))
+def first_steps(image_context: ImageContext) -> Program[list[Logits]]:
+    return list(map(log_softmax, (yield Read([image_context.ask(prompt) for prompt in PROMPTS]))))
 
 
 def main(name: str, photo: str, out: str) -> None:
     with Captioner(name, device="cpu", download=False) as captioner:
-        model = captioner.model
+        model = captioner._session.model
         with model.keeping_recent_embeddings():
-            with closing(model.look(load_image(photo), "low")) as scene:
-                (rows,) = model.run(first_steps(scene))
+            with closing(model.open_image(load_image(photo), "low")) as image_context:
+                (rows,) = model.run(first_steps(image_context))
             caption = captioner.caption(photo, length="short", detail="low")
     np.save(out, np.array(rows))
     print(

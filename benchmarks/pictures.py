@@ -10,11 +10,11 @@ import click
 import httpx2
 from PIL import Image
 
-from flb_edge.atomic import write_atomically
 from flb_edge.commands.console import progress_bar, tell
 from flb_edge.errors import InputError
 from flb_edge.evaluation.records import Record, read_records
 from flb_edge.media.images import load_image
+from flb_edge.store.atomic import write_atomically
 
 MANIFEST = Path(__file__).with_suffix(".jsonl")
 MAX_SIDE = 1600

@@ -5,8 +5,8 @@ from contextlib import closing
 from benchmarks.common import PHOTOS, publish
 from flb_edge import Captioner, load_image
 from flb_edge.evaluation.arms import Arm
+from flb_edge.evaluation.speed import Timing, timed
 from flb_edge.options import CaptionOptions
-from flb_edge.speed import Timing, timed
 
 RULES = ("plain", "cutoff", "flb", "flb-nouns", "flb-the", "vcd", "icd", "m3id")
 TOKENS = 64
@@ -18,9 +18,9 @@ def main() -> None:
         for photo in PHOTOS:
             for arm, timings in runs.items():
                 options = arm.options(CaptionOptions(length="long", max_tokens=TOKENS))
-                with closing(captioner.model.look(load_image(photo), "low")) as scene:
-                    events = captioner.model.run(
-                        timed(scene, options, arm.rule_for(options, scene.vocabulary))
+                with closing(captioner._session.model.open_image(load_image(photo), "low")) as image_context:
+                    events = captioner._session.model.run(
+                        timed(image_context, options, arm.rule_for(options, image_context.vocabulary))
                     )
                     timings += [event for event in events if isinstance(event, Timing)]
     figures: dict[str, object] = {}

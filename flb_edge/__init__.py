@@ -4,13 +4,13 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from flb_edge.caption import Caption, Reply
     from flb_edge.captioner import Captioner
     from flb_edge.conversation import Conversation
-    from flb_edge.decoding.boost import FirstLogitBoost
+    from flb_edge.decoding.rules.boost import FirstLogitBoost
     from flb_edge.engine.handler import FLBChatHandler
     from flb_edge.errors import Cancelled, FLBError, InputError, UsageError
     from flb_edge.media.images import load_image
+    from flb_edge.results import Caption, Reply
 
 __all__ = [
     "Cancelled",
@@ -29,14 +29,14 @@ __all__ = [
 # Imported on first use, so that `import flb_edge` and `--help` load no native library.
 _HOMES = {
     "Cancelled": "errors",
-    "Caption": "caption",
+    "Caption": "results",
     "Captioner": "captioner",
     "Conversation": "conversation",
     "FLBChatHandler": "engine.handler",
     "FLBError": "errors",
-    "FirstLogitBoost": "decoding.boost",
+    "FirstLogitBoost": "decoding.rules.boost",
     "InputError": "errors",
-    "Reply": "caption",
+    "Reply": "results",
     "UsageError": "errors",
     "load_image": "media.images",
 }

@@ -5,11 +5,11 @@ from contextlib import closing
 
 from typing_extensions import Unpack
 
-from flb_edge.caption import Reply
+from flb_edge.decoding.messages import Message, Part
 from flb_edge.errors import UsageError
 from flb_edge.media.images import WORKING_SIDE, ImageSource, load_image
-from flb_edge.messages import Message, Part
 from flb_edge.options import CaptionKeywords, CaptionOptions
+from flb_edge.results import Reply
 
 # (messages, options, whether the pieces are being shown) -> the pieces of a reply, and then the whole
 Replier = Callable[[Sequence[Message], CaptionOptions, bool], Generator[object, None, None]]

@@ -1,20 +1,15 @@
-"""What to ask for: the settings of a caption, a device and a sidecar, checked when made."""
+"""The settings of a caption, checked when they are made."""
 
-from collections.abc import Collection
 from dataclasses import dataclass, field, replace
 from typing import Literal, TypedDict, get_args
 
-from flb_edge.errors import UsageError
+from flb_edge.errors import UsageError, check_choice, check_count, check_range
 
 Length = Literal["short", "medium", "long"]
 Detail = Literal["low", "medium", "high"]
 Method = Literal["grounded", "plain", "cutoff", "flb", "vcd", "icd", "m3id", "adapt"]
 Schedule = Literal["increasing", "decreasing", "constant"]
-Sidecar = Literal["txt", "caption", "xmp", "jsonl"]
-Device = Literal["auto", "cpu", "gpu"]
 
-DEFAULT_MODEL = "smolvlm2-500m"
-DEFAULT_ENCODER = "google/siglip-base-patch16-224"  # the evaluator's
 MAX_SEED = 2**32 - 2  # llama.cpp reads the next value as "random"
 MAX_TOKENS = 4096
 # One of the five instructions that ICD's authors published.
@@ -22,21 +17,6 @@ ICD_DISTURBANCE = (
     "You are a confused objects detector to provide a fuzzy overview or impression of the image."
 )
 MAX_PROMPT_CHARACTERS = 100_000
-
-
-def check_range(name: str, value: float, low: float, high: float) -> None:
-    if not isinstance(value, int | float) or not low <= value <= high:  # NaN fails too
-        raise UsageError(f"{name} must be a number from {low} to {high}, not {value!r}")
-
-
-def check_count(name: str, value: int, low: int, high: int) -> None:
-    if not isinstance(value, int) or not low <= value <= high:
-        raise UsageError(f"{name} must be a whole number from {low} to {high}, not {value!r}")
-
-
-def check_choice(name: str, value: str, choices: Collection[str]) -> None:
-    if value not in choices:
-        raise UsageError(f"{name} must be one of {', '.join(choices)}, not {value!r}")
 
 
 def check_boost(gamma: float, lam: float, beta: float, schedule: Schedule) -> None:
@@ -163,71 +143,3 @@ class CaptionKeywords(TypedDict, total=False):
     rerank: bool
     with_flb: bool
     evaluator: str | None
-
-
-@dataclass(frozen=True)
-class Form:
-    """What a program, rather than a person, may require of a reply."""
-
-    schema: str | None = None  # a JSON schema, as JSON
-    stop: tuple[str, ...] = ()  # the reply ends before the first of these
-
-    def __post_init__(self) -> None:
-        if len(self.stop) > 16 or not all(
-            isinstance(stop, str) and 0 < len(stop) <= 100 for stop in self.stop
-        ):
-            raise UsageError("stop takes up to 16 texts of 1 to 100 characters")
-
-
-PROSE = Form()
-
-
-@dataclass(frozen=True)
-class DeviceOptions:
-    device: Device = "auto"
-    gpu_layers: int | None = None  # all of them by default
-    projector_device: Device = "auto"  # auto follows `device`
-    threads: int | None = None
-
-    def __post_init__(self) -> None:
-        check_choice("device", self.device, get_args(Device))
-        check_choice("projector device", self.projector_device, get_args(Device))
-        if self.gpu_layers is not None:
-            check_count("GPU layers", self.gpu_layers, 0, 999)
-        if self.threads is not None:
-            check_count("threads", self.threads, 1, 256)
-        if self.device == "cpu" and self.projector_device == "gpu":
-            raise UsageError("the projector cannot be on the GPU when the device is cpu")
-        if self.device == "gpu" and self.gpu_layers == 0 and self.projector_device == "cpu":
-            raise UsageError("the device is gpu, but no layer and no projector would be on it")
-
-    @property
-    def needs_gpu(self) -> bool:
-        return "gpu" in (self.device, self.projector_device)
-
-
-@dataclass(frozen=True)
-class WriteOptions:
-    write: Sidecar | None = None
-    out_dir: str | None = None
-    overwrite: bool = False
-    redo: bool = False
-    alt_text: bool = False
-    prefix: str = ""
-    suffix: str = ""
-
-    def __post_init__(self) -> None:
-        if (self.redo or self.alt_text) and self.write != "xmp":
-            raise UsageError("--redo and --alt-text need --write xmp")
-        if (self.out_dir or self.overwrite) and self.write is None:
-            raise UsageError("--out-dir and --overwrite need --write")
-
-    def around(self, text: str) -> str:
-        suffix = self.suffix.strip()
-        return f"{self.prefix.strip()} {text}{'' if suffix.startswith((',', ';')) else ' '}{suffix}".strip()
-
-    def leaving_room(self, options: CaptionOptions) -> CaptionOptions:
-        """A character limit holds for the caption with its prefix and suffix."""
-        if options.max_chars is None:
-            return options
-        return replace(options, max_chars=options.max_chars - len(self.around("x")) + 1)

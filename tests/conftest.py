@@ -45,7 +45,7 @@ def smolvlm(smolvlm_files):
     seen = {}
     with Captioner(smolvlm_files) as captioner:
         remember = lambda key, encode: seen[key] if key in seen else seen.setdefault(key, encode())  # noqa: E731
-        captioner.model.reader.projector.remember = remember
+        captioner._session.model.prompts.projector.remember = remember
         yield captioner
 
 

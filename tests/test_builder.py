@@ -12,8 +12,7 @@ import pytest
 import tomli
 from packaging.requirements import Requirement
 
-from flb_edge import installing
-from flb_edge.engine import build
+from flb_edge.engine import build, installing
 from patches.builder import backend, machine, source
 from tests.support.helpers import ROOT, cli
 

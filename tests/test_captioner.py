@@ -9,7 +9,7 @@ import pytest
 from PIL import Image
 
 from flb_edge import Captioner, FirstLogitBoost, FLBError
-from flb_edge.engine.projector import Patch
+from flb_edge.engine.projector import ImageChunk
 from flb_edge.options import Method
 from tests.support import tiny_llava
 from tests.support.helpers import ASTRONAUT, CAT, COFFEE, ROCKET, json_lines, run_cli
@@ -99,7 +99,7 @@ def test_use_after_closing_is_an_error_and_not_a_crash(tiny):
 
 
 def test_an_answer_ends_where_the_context_does(tiny):
-    room = 2048 - tiny.model.look(Image.new("RGB", (8, 8)), "low").ask("x" * 1800).room
+    room = 2048 - tiny._session.model.open_image(Image.new("RGB", (8, 8)), "low").ask("x" * 1800).room
     assert tiny.caption(CAT, prompt="x" * (1800 + 2043 - room), method="plain").tokens == 5
 
 
@@ -123,7 +123,7 @@ def test_no_picture_outlives_its_caption(smolvlm, method):
     """Python's collector counts objects and not megabytes, so a cycle would let a folder's memory grow."""
 
     def pictures():
-        return sum(type(each) is Patch for each in gc.get_objects())
+        return sum(type(each) is ImageChunk for each in gc.get_objects())
 
     gc.collect()
     gc.disable()

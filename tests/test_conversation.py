@@ -7,9 +7,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from flb_edge import Cancelled, InputError
-from flb_edge.decoding.boost import FirstLogitBoost
-from flb_edge.decoding.steps import Say
-from flb_edge.decoding.stops import until
+from flb_edge.decoding.interface import Say
+from flb_edge.decoding.rules.boost import FirstLogitBoost
+from flb_edge.decoding.text.stops import until
 from flb_edge.decoding.writing import Written
 from flb_edge.engine.projector import Projector
 from tests.runtime.test_gpu_faults import PRETEND_GPU

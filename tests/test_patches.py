@@ -42,10 +42,10 @@ MEASUREMENTS = """
 import sys, numpy
 from flb_edge import Captioner, load_image
 from tests.support.helpers import CAT, COFFEE, ROCKET, read
-model, rows, steps, embeddings = Captioner(sys.argv[1]).model, [], [], []
-model.reader.projector.remember = lambda digest, encode: embeddings.append(encode()) or embeddings[-1]
+model, rows, steps, embeddings = Captioner(sys.argv[1])._session.model, [], [], []
+model.prompts.projector.remember = lambda digest, encode: embeddings.append(encode()) or embeddings[-1]
 for photo in (CAT, COFFEE, ROCKET):
-    scene = model.look(load_image(photo), "low")
+    scene = model.open_image(load_image(photo), "low")
     rows += read(model, *[scene.ask(f"Describe it in {n} words.") for n in range(2, 21)])
     read(model, branch := scene.ask("Describe it."))
     for token in scene.vocabulary.encode_after(" The image shows one thing in the middle, which is lit."):

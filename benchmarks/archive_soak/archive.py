@@ -10,7 +10,7 @@ from pathlib import Path
 from lxml import etree
 from PIL import Image
 
-from flb_edge.atomic import locked
+from flb_edge.store.atomic import locked
 
 KINDS = ("txt", "jsonl", "xmp")
 PHOTOS = 36

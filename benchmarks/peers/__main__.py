@@ -17,9 +17,9 @@ from benchmarks.common import (
 )
 from benchmarks.peers.limit import limit
 from benchmarks.peers.mtmd_cli import build_mtmd_cli
-from flb_edge.decoding.lengths import PAPER_PROMPT
+from flb_edge.decoding.text.lengths import PAPER_PROMPT
 from flb_edge.engine.threads import usable_cores
-from flb_edge.options import DEFAULT_MODEL
+from flb_edge.store.catalogue import DEFAULT_MODEL
 from flb_edge.store.resolve import resolve_model
 
 TOKENS, ROUNDS = 100, 5

@@ -1,6 +1,6 @@
 """Anybody's caption, as the sentences that the evaluator reads."""
 
-from flb_edge.decoding.sentences import split_sentences, without_controls
+from flb_edge.decoding.text.sentences import split_sentences, without_controls
 from flb_edge.errors import UsageError
 
 MAX_CHARACTERS = 10_000

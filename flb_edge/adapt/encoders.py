@@ -12,7 +12,7 @@ from PIL import Image
 from torch.nn import functional
 
 from flb_edge.errors import FLBError
-from flb_edge.options import DEFAULT_ENCODER
+from flb_edge.store.catalogue import DEFAULT_ENCODER
 from flb_edge.store.hub import is_offline
 
 BATCH = 16

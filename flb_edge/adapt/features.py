@@ -8,9 +8,9 @@ from typing import TypeVar
 import safetensors.torch
 
 from flb_edge.adapt.encoders import BATCH, Encoders, Features
-from flb_edge.atomic import write_atomically
 from flb_edge.media.images import load_photo
-from flb_edge.store.shelf import sha256
+from flb_edge.store.atomic import write_atomically
+from flb_edge.store.storage import sha256
 
 Key = TypeVar("Key", Path, str)
 

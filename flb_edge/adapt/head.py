@@ -12,8 +12,8 @@ from torch import Tensor, nn
 from torch.nn.utils.rnn import pad_sequence
 
 from flb_edge.adapt.encoders import Features
-from flb_edge.atomic import write_atomically
 from flb_edge.errors import FLBError
+from flb_edge.store.atomic import write_atomically
 
 FORMAT = 1
 # The paper's evaluator, its two simpler variants, and a control that never sees the image.

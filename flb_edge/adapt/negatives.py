@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Literal
 
-from flb_edge.decoding.nouns import find_things
+from flb_edge.decoding.text.nouns import find_things
 
 Kind = Literal["object", "attribute", "relation"]
 # Within a group, one term rules out the others.

@@ -5,7 +5,7 @@ import math
 import torch
 from transformers import LogitsProcessor
 
-from flb_edge.decoding.boost import boost_weight
+from flb_edge.decoding.rules.boost import boost_weight
 from flb_edge.options import Schedule, check_boost
 
 

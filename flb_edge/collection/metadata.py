@@ -9,13 +9,13 @@ from contextlib import nullcontext, suppress
 from functools import cache
 from pathlib import Path
 
-from flb_edge.atomic import locked
-from flb_edge.caption import Caption
 from flb_edge.collection.metadata_file import MetadataFile, key
 from flb_edge.collection.sidecars import Need, Sidecars
 from flb_edge.collection.walk import Photo
+from flb_edge.collection.write_options import WriteOptions
 from flb_edge.errors import FLBError, InputError
-from flb_edge.options import WriteOptions
+from flb_edge.results import Caption
+from flb_edge.store.atomic import locked
 
 NAME = "metadata.jsonl"
 _NAMES = (NAME, "metadata.csv", "metadata.parquet")

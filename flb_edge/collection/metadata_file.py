@@ -9,8 +9,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import IO, Any
 
-from flb_edge.atomic import check_writable, locked, read_if_there, update
 from flb_edge.errors import FLBError
+from flb_edge.store.atomic import check_writable, locked, read_if_there, update
 
 Row = dict[str, Any]
 _BEFORE_KEY, _BEFORE_VALUE = re.compile(r"[\ufeff\s]*[{,]\s*(?=\")"), re.compile(r"\s*:\s*")

@@ -8,12 +8,12 @@ from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
 
-from flb_edge.atomic import is_read_only
 from flb_edge.collection.sidecars import Sidecars, TextSidecars
 from flb_edge.collection.walk import Photo, find_photos
+from flb_edge.collection.write_options import WriteOptions
 from flb_edge.errors import InputError
 from flb_edge.media import file_kinds
-from flb_edge.options import WriteOptions
+from flb_edge.store.atomic import is_read_only
 
 _NOT_READ = {
     **dict.fromkeys(file_kinds.RAW, "camera RAW file"),

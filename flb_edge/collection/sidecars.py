@@ -5,10 +5,10 @@ from abc import ABC, abstractmethod
 from pathlib import Path
 from typing import Literal
 
-from flb_edge.atomic import read_if_there, update
-from flb_edge.caption import Caption
 from flb_edge.collection.walk import Photo
-from flb_edge.options import WriteOptions
+from flb_edge.collection.write_options import WriteOptions
+from flb_edge.results import Caption
+from flb_edge.store.atomic import read_if_there, update
 
 Need = Literal["caption", "repair"]
 

@@ -6,18 +6,18 @@ from contextlib import suppress
 from functools import lru_cache, partial
 from pathlib import Path
 
-from flb_edge.atomic import read_if_there, update
-from flb_edge.caption import Caption
 from flb_edge.collection import keywords, marks
 from flb_edge.collection.embedded import is_description, read_embedded
 from flb_edge.collection.packet import Packet, storable
 from flb_edge.collection.repair import inherit, repair
 from flb_edge.collection.sidecars import Need, Sidecars
 from flb_edge.collection.walk import Photo
-from flb_edge.decoding.sentences import within_limit
+from flb_edge.collection.write_options import WriteOptions
+from flb_edge.decoding.text.sentences import within_limit
 from flb_edge.errors import InputError
 from flb_edge.media import file_kinds
-from flb_edge.options import WriteOptions
+from flb_edge.results import Caption
+from flb_edge.store.atomic import read_if_there, update
 
 # Immich prefers the second, so a camera's blank EXIF description would hide the first alone.
 DESCRIPTIONS = ("dc:description", "tiff:ImageDescription")

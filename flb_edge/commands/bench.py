@@ -36,8 +36,8 @@ def bench(tokens: int, photos: int, detail: Detail, as_json: bool, **given: Any)
     """Measure speed and memory on this device, with --method flb."""
     from PIL import Image
 
+    from flb_edge.evaluation.speed import measure
     from flb_edge.runtime.supervisor import Restart
-    from flb_edge.speed import measure
 
     # What a picture shows does not change the work, so none needs to be shipped.
     image = Image.effect_mandelbrot((640, 480), (-2.2, -1.2, 1.0, 1.2), 50).convert("RGB")

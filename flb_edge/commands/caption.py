@@ -10,10 +10,12 @@ from typing import Any
 
 import click
 
+from flb_edge.collection.write_options import Sidecar, WriteOptions
 from flb_edge.commands import shared
 from flb_edge.commands.console import print_events, print_failure
 from flb_edge.errors import InputError, UsageError
-from flb_edge.options import CaptionOptions, DeviceOptions, Length, Method, Sidecar, WriteOptions
+from flb_edge.options import CaptionOptions, Length, Method
+from flb_edge.runtime.device_options import DeviceOptions
 
 _folder_options = shared.all_of(
     click.option("--recursive", is_flag=True, help="Also look in the folders below."),
@@ -65,8 +67,8 @@ def caption(paths: tuple[str, ...], **given: Any) -> None:
 
 def _caption_one_by_one(paths: Sequence[str], options: CaptionOptions, given: dict[str, Any]) -> bool:
     """Returns whether all went well."""
-    from flb_edge.captioner import Captioner
     from flb_edge.media.images import WORKING_SIDE, load_image
+    from flb_edge.runtime.session import Session
 
     all_well = True
     with ExitStack() as stack:
@@ -75,7 +77,7 @@ def _caption_one_by_one(paths: Sequence[str], options: CaptionOptions, given: di
         for path in paths:
             try:
                 image = load_image(sys.stdin.buffer if path == "-" else path, max_side=WORKING_SIDE)
-                events = model().run(partial(Captioner.write, image=image, options=options))
+                events = model().run(partial(Session.write, image=image, options=options))
                 print_events(events, path, given["as_json"], labelled=len(paths) > 1)
             except InputError as error:
                 all_well = False

@@ -29,10 +29,10 @@ _HELP = "/image PATH adds an image, /reset starts again, /quit or Ctrl-D ends"
 @shared.model_options
 def chat(paths: tuple[Path, ...], system: str | None, as_json: bool, **given: Any) -> None:
     """Talk about one or more images. Each line of stdin is a question."""
-    from flb_edge.captioner import Captioner
     from flb_edge.conversation import Conversation
+    from flb_edge.decoding.messages import Message
     from flb_edge.media.images import load_photo
-    from flb_edge.messages import Message
+    from flb_edge.runtime.session import Session
 
     options, images = shared.settings_from(CaptionOptions, given), [load_photo(path) for path in paths]
     all_well = True
@@ -41,7 +41,7 @@ def chat(paths: tuple[Path, ...], system: str | None, as_json: bool, **given: An
         def reply(
             messages: Sequence[Message], options: CaptionOptions, _: bool
         ) -> Generator[object, None, None]:
-            return model.run(partial(Captioner.reply, messages=messages, options=options))
+            return model.run(partial(Session.reply, messages=messages, options=options))
 
         conversation = Conversation(reply, images, system)
         for line in _lines():

@@ -11,8 +11,8 @@ from typing import Any
 
 import click
 
-from flb_edge.caption import Caption
 from flb_edge.errors import UsageError
+from flb_edge.results import Caption
 from flb_edge.store.progress import Progress
 
 

@@ -24,9 +24,9 @@ def doctor() -> None:
     import psutil
 
     from flb_edge.engine import build
+    from flb_edge.engine.installing import advise
     from flb_edge.engine.threads import usable_cores
-    from flb_edge.installing import advise
-    from flb_edge.store import shelf
+    from flb_edge.store import storage
     from flb_edge.store.inventory import inventory
 
     probe = subprocess.run([sys.executable, "-c", _PROBE], capture_output=True, text=True, errors="replace")
@@ -42,7 +42,7 @@ def doctor() -> None:
         *[("GPU", line) for line in probe.stdout.splitlines() or ["none"]],
         ("CPU", f"{usable_cores()} threads"),
         ("memory", f"{memory.available >> 20} of {memory.total >> 20} MiB free"),
-        ("store", str(shelf.home())),
+        ("store", str(storage.home())),
         ("models", ", ".join(stored) or "none yet"),
         (f"install ({advice.backend})", advice.command),
         *[("note", note) for note in advice.notes if note],

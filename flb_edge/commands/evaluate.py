@@ -9,8 +9,8 @@ import click
 
 from flb_edge.commands import score, shared
 from flb_edge.commands.console import progress_bar
-from flb_edge.errors import UsageError
-from flb_edge.options import MAX_SEED, CaptionOptions, Length, check_count
+from flb_edge.errors import UsageError, check_count
+from flb_edge.options import MAX_SEED, CaptionOptions, Length
 
 if TYPE_CHECKING:
     from flb_edge.evaluation.benchmark import Item

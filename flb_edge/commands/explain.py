@@ -32,8 +32,9 @@ def explain(path: str, html: Path | None, as_json: bool, **given: Any) -> None:
     """Show a photo's plain and grounded captions side by side, and why they differ."""
     from dataclasses import asdict
 
-    from flb_edge import explanation, pages
+    from flb_edge import pages
     from flb_edge.media.images import WORKING_SIDE, load_image
+    from flb_edge.runtime import explanation
 
     options = shared.settings_from(CaptionOptions, given)
     try:

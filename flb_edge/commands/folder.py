@@ -11,15 +11,16 @@ from typing import Any
 import click
 from tqdm import tqdm
 
-from flb_edge.caption import Caption
-from flb_edge.captioner import Captioner
 from flb_edge.collection.plan import make_plan, open_sidecars
 from flb_edge.collection.sidecars import Sidecars
 from flb_edge.collection.walk import Photo
+from flb_edge.collection.write_options import WriteOptions
 from flb_edge.commands import shared
 from flb_edge.commands.console import print_caption, print_failure, print_json, printable, progress_bar, tell
 from flb_edge.errors import FLBError, InputError, UsageError
-from flb_edge.options import CaptionOptions, WriteOptions
+from flb_edge.options import CaptionOptions
+from flb_edge.results import Caption
+from flb_edge.runtime.session import Session
 from flb_edge.runtime.supervisor import Restart
 from flb_edge.store.resolve import stored_name
 
@@ -70,7 +71,7 @@ def _captions(
     remaining = deque(photos)
     with shared.open_model(given) as model:
         while remaining:
-            job = partial(Captioner.write_many, images=[photo.path for photo in remaining], options=options)
+            job = partial(Session.write_many, images=[photo.path for photo in remaining], options=options)
             for event in model.run(job):
                 if isinstance(event, Restart):  # with only what is left
                     break

@@ -6,7 +6,7 @@ import click
 
 from flb_edge.commands import shared
 from flb_edge.commands.console import download_progress, print_json, print_table, printable, tell
-from flb_edge.options import DEFAULT_MODEL
+from flb_edge.store.catalogue import DEFAULT_MODEL
 
 
 @click.group(invoke_without_command=True)
@@ -50,9 +50,9 @@ def pull(name: str) -> None:
 @click.argument("name")
 def remove(name: str) -> None:
     """Delete a stored model."""
-    from flb_edge.store import resolve, shelf
+    from flb_edge.store import resolve, storage
 
-    shelf.remove(resolve.stored_name(name))
+    storage.remove(resolve.stored_name(name))
     tell(f"removed {name}")
 
 
@@ -61,15 +61,15 @@ def remove(name: str) -> None:
 @click.argument("destination", type=click.Path(path_type=Path))
 def export(name: str, destination: Path) -> None:
     """Check a stored model and copy it into DESTINATION, to carry it elsewhere."""
-    from flb_edge.store import carry, resolve
+    from flb_edge.store import resolve, transfer
 
-    click.echo(printable(str(carry.export_model(resolve.stored_name(name), destination))))
+    click.echo(printable(str(transfer.export_model(resolve.stored_name(name), destination))))
 
 
 @models.command("import")
 @click.argument("folder", type=click.Path(path_type=Path))
 def import_(folder: Path) -> None:
     """Check and store an exported model."""
-    from flb_edge.store import carry
+    from flb_edge.store import transfer
 
-    tell(f"stored {carry.import_model(folder)}")
+    tell(f"stored {transfer.import_model(folder)}")

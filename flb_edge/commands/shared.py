@@ -7,16 +7,11 @@ from typing import TYPE_CHECKING, Any, TypeVar, get_args
 
 import click
 
+from flb_edge.collection.write_options import WriteOptions
 from flb_edge.commands.console import download_progress
-from flb_edge.options import (
-    DEFAULT_MODEL,
-    CaptionOptions,
-    Detail,
-    Device,
-    DeviceOptions,
-    Schedule,
-    WriteOptions,
-)
+from flb_edge.options import CaptionOptions, Detail, Schedule
+from flb_edge.runtime.device_options import Device, DeviceOptions
+from flb_edge.store.catalogue import DEFAULT_MODEL
 
 if TYPE_CHECKING:
     from flb_edge.runtime.supervisor import Supervisor

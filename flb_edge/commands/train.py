@@ -7,7 +7,7 @@ import click
 from flb_edge.commands.console import progress_bar, tell
 from flb_edge.commands.score import PATH
 from flb_edge.errors import InputError, UsageError
-from flb_edge.options import DEFAULT_ENCODER
+from flb_edge.store.catalogue import DEFAULT_ENCODER
 
 _FEWEST_EXAMPLES = 8
 

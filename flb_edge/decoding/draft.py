@@ -7,9 +7,9 @@ from functools import partial
 
 import numpy as np
 
-from flb_edge.caption import FinishReason
-from flb_edge.decoding.sentences import breaks_before
-from flb_edge.decoding.steps import Branch, Draw, Logits, Program, Rule, Sampling, Vocabulary
+from flb_edge.decoding.interface import Branch, Draw, Logits, Program, Rule, Sampling, Vocabulary
+from flb_edge.decoding.text.sentences import breaks_before
+from flb_edge.results import FinishReason
 
 
 @dataclass(frozen=True)

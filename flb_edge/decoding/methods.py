@@ -6,13 +6,22 @@ from contextlib import closing
 from dataclasses import replace
 
 from flb_edge.decoding.adaptation import adapt
-from flb_edge.decoding.beams import BeamSearch
-from flb_edge.decoding.boost import BoostRule, cut_off
-from flb_edge.decoding.contrast import contrast, m3id
 from flb_edge.decoding.draft import Draft
 from flb_edge.decoding.grounded.composer import Composer
-from flb_edge.decoding.lengths import PLANS, LengthPlan
-from flb_edge.decoding.steps import Branch, History, Program, Rule, Sampling, Scene, View, Vocabulary
+from flb_edge.decoding.interface import (
+    Branch,
+    History,
+    ImageContext,
+    Program,
+    Rule,
+    Sampling,
+    View,
+    Vocabulary,
+)
+from flb_edge.decoding.rules.beams import BeamSearch
+from flb_edge.decoding.rules.boost import BoostRule, cut_off
+from flb_edge.decoding.rules.contrast import contrast, m3id
+from flb_edge.decoding.text.lengths import PLANS, LengthPlan
 from flb_edge.decoding.writing import Written, write_answer, write_caption
 from flb_edge.options import UNTUNED, CaptionOptions, Length, Profile
 
@@ -34,29 +43,40 @@ def plan_for(options: CaptionOptions) -> LengthPlan:
 
 
 def describe(
-    scene: Scene, options: CaptionOptions, profile: Profile = UNTUNED, history: History = ()
+    image_context: ImageContext, options: CaptionOptions, profile: Profile = UNTUNED, history: History = ()
 ) -> Program[Written]:
     """Caption the scene, or answer the options' own prompt about it."""
     if options.method == "adapt":
-        search = beam_search(scene.vocabulary, options)
+        search = beam_search(image_context.vocabulary, options)
         return (
             yield from adapt(
-                scene, options, search, BoostRule(options.over(UNTUNED)) if options.with_flb else search.rule
+                image_context,
+                options,
+                search,
+                BoostRule(options.over(UNTUNED)) if options.with_flb else search.rule,
             )
         )
     if options.method != "grounded":
-        return (yield from write_unchecked(start_draft(scene, options, rule_for(options), history), options))
-    return (yield from ground(Composer(scene, options, options.over(profile)), scene, options, history))
+        return (
+            yield from write_unchecked(
+                start_draft(image_context, options, rule_for(options), history), options
+            )
+        )
+    return (
+        yield from ground(
+            Composer(image_context, options, options.over(profile)), image_context, options, history
+        )
+    )
 
 
 def ground(
-    composer: Composer, scene: Scene, options: CaptionOptions, history: History = ()
+    composer: Composer, image_context: ImageContext, options: CaptionOptions, history: History = ()
 ) -> Program[Written]:
     """Steps down to FLB where the check cannot apply."""
     is_caption = not options.prompt or _ASKS_ONLY_FOR_A_DESCRIPTION.fullmatch(options.prompt.strip())
     if is_caption and not history and (written := (yield from composer.compose(length_for(options)))):
         return written
-    return (yield from describe(scene, replace(options, method="flb"), history=history))
+    return (yield from describe(image_context, replace(options, method="flb"), history=history))
 
 
 def write_unchecked(draft: Draft, options: CaptionOptions) -> Program[Written]:
@@ -65,10 +85,12 @@ def write_unchecked(draft: Draft, options: CaptionOptions) -> Program[Written]:
         return replace((yield from write(draft, plan_for(options))), method=options.method)
 
 
-def start_draft(scene: Scene, options: CaptionOptions, rule: Rule, history: History = ()) -> Draft:
+def start_draft(
+    image_context: ImageContext, options: CaptionOptions, rule: Rule, history: History = ()
+) -> Draft:
     question = options.prompt or plan_for(options).prompt
-    branches = [scene.ask(question, view, history) for view in views_for(options)]
-    return draft_on(branches, scene.vocabulary, options, rule)
+    branches = [image_context.ask(question, view, history) for view in views_for(options)]
+    return draft_on(branches, image_context.vocabulary, options, rule)
 
 
 def draft_on(

@@ -3,10 +3,10 @@
 from contextlib import closing
 from dataclasses import replace
 
-from flb_edge.decoding.boost import FirstLogitBoost
 from flb_edge.decoding.draft import Draft
+from flb_edge.decoding.interface import Branch, Program, Sampling, Say, Vocabulary
 from flb_edge.decoding.methods import draft_on, rule_for, write_unchecked
-from flb_edge.decoding.steps import Branch, Program, Sampling, Say, Vocabulary
+from flb_edge.decoding.rules.boost import FirstLogitBoost
 from flb_edge.decoding.writing import Written
 from flb_edge.options import UNTUNED, CaptionOptions
 
@@ -21,7 +21,7 @@ def answer(branch: Branch, vocabulary: Vocabulary, options: CaptionOptions) -> P
 def answer_in_json(
     branch: Branch, vocabulary: Vocabulary, options: CaptionOptions, schema: str
 ) -> Program[Written]:
-    from flb_edge.decoding.schema import SchemaRule
+    from flb_edge.decoding.text.schema import SchemaRule
 
     options = _stepped_down(options)
     settings, cap = options.over(UNTUNED), min(options.max_tokens or JSON_TOKENS, branch.room)

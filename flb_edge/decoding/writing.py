@@ -2,12 +2,12 @@
 
 from dataclasses import dataclass
 
-from flb_edge.caption import Dropped, FinishReason, Piece, Sighting, Step
-from flb_edge.decoding import sentences
 from flb_edge.decoding.draft import Draft, Passage
-from flb_edge.decoding.lengths import LengthPlan
-from flb_edge.decoding.steps import Program, Say
+from flb_edge.decoding.interface import Program, Say
+from flb_edge.decoding.text import sentences
+from flb_edge.decoding.text.lengths import LengthPlan
 from flb_edge.errors import InputError
+from flb_edge.results import CheckedObject, Dropped, FinishReason, Piece, Step
 
 _REPEATS_ALLOWED = 1  # a model often moves on after one; a second is a loop
 
@@ -18,7 +18,7 @@ class Written:
     finish_reason: FinishReason
     tokens: int
     method: str = ""
-    objects: tuple[Sighting, ...] = ()
+    objects: tuple[CheckedObject, ...] = ()
     dropped: tuple[Dropped, ...] = ()
     pieces: tuple[Piece, ...] = ()
     steps: tuple[Step, ...] = ()

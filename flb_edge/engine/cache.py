@@ -8,7 +8,7 @@ import llama_cpp
 from llama_cpp import Llama
 
 from flb_edge.engine.context import MAX_SEQUENCES, Context, Entry, Size
-from flb_edge.engine.projector import Patch
+from flb_edge.engine.projector import ImageChunk
 from flb_edge.engine.prompt import Head, Prompt, count_cells, runs
 from flb_edge.errors import FLBError
 
@@ -17,7 +17,7 @@ _HEADROOM = 512
 _WORTH_A_SNAPSHOT = 4  # tokens; fewer are read again sooner than an extra pass is made
 
 
-class Stem:
+class SharedPrefix:
     """The start of a prompt, through its last picture. Branches grow from it."""
 
     def __init__(self, head: Head) -> None:
@@ -32,14 +32,14 @@ class Branch:
     """`tokens` is what the branch should hold, and `held` what the cache has of it so far."""
 
     cache: "Cache"
-    stem: Stem
+    prefix: SharedPrefix
     tokens: list[int]
     sequence: int | None = None
     held: list[int] = field(default_factory=list)
 
     @property
     def room(self) -> int:
-        return self.cache.limit - self.stem.cells - len(self.tokens)
+        return self.cache.limit - self.prefix.cells - len(self.tokens)
 
     def extend(self, tokens: Sequence[int]) -> None:
         self.tokens += tokens
@@ -48,7 +48,7 @@ class Branch:
         del self.tokens[len(self.tokens) - count :]
 
     def fork(self) -> "Branch":
-        return Branch(self.cache, self.stem, self.tokens.copy())
+        return Branch(self.cache, self.prefix, self.tokens.copy())
 
     def close(self) -> None:
         self.cache.release(self)
@@ -68,19 +68,19 @@ class Cache:
         self._llama = llama
         self._is_recurrent = llama._is_recurrent or llama._is_hybrid
         self._window: int = llama_cpp.llama_model_n_swa(llama.model)  # 0 if every layer sees everything
-        self._stems: list[Stem] = []
+        self._prefixes: list[SharedPrefix] = []
         self._branches: list[Branch] = []
         self._snapshots: list[Branch] = []  # some of the branches, least recently used first
         self._free: list[int] = []
         self._rebuild(self.usual_size)
 
-    def sprout(self, stem: Stem, prompt: Prompt) -> Branch:
+    def start_branch(self, prefix: SharedPrefix, prompt: Prompt) -> Branch:
         prompt.room_in(self.limit)
-        return Branch(self, stem, prompt.tail.copy())
+        return Branch(self, prefix, prompt.tail.copy())
 
-    def release(self, owner: Stem | Branch) -> None:
-        if isinstance(owner, Stem):
-            for branch in [branch for branch in self._branches if branch.stem is owner]:
+    def release(self, owner: SharedPrefix | Branch) -> None:
+        if isinstance(owner, SharedPrefix):
+            for branch in [branch for branch in self._branches if branch.prefix is owner]:
                 self.release(branch)
         if owner.sequence is None:
             return
@@ -88,8 +88,8 @@ class Cache:
             self.context.truncate(owner.sequence, 0)
         self._free.append(owner.sequence)
         owner.sequence = None
-        if isinstance(owner, Stem):
-            self._stems.remove(owner)
+        if isinstance(owner, SharedPrefix):
+            self._prefixes.remove(owner)
         else:
             self._branches.remove(owner)
             if owner in self._snapshots:
@@ -102,7 +102,7 @@ class Cache:
         try:
             self._make_room(branches)
             for branch in branches:
-                self._plant(branch.stem)
+                self._prefill(branch.prefix)
             if self._is_recurrent:
                 self._take_snapshots(branches)
             for branch in branches:
@@ -116,21 +116,26 @@ class Cache:
 
     def _make_room(self, branches: Sequence[Branch]) -> None:
         cells, sequences = self._needs(branches)
-        stems = {*self._stems, *(branch.stem for branch in branches)}
+        prefixes = {*self._prefixes, *(branch.prefix for branch in branches)}
         if sequences > MAX_SEQUENCES:
             raise FLBError(f"too much at once: {sequences} sequences, and the limit is {MAX_SEQUENCES}")
-        unsplit = [p.cells for stem in stems for p in stem.head if isinstance(p, Patch) and p.needs_one_batch]
+        unsplit = [
+            p.cells
+            for prefix in prefixes
+            for p in prefix.head
+            if isinstance(p, ImageChunk) and p.needs_one_batch
+        ]
         # Work that starts on an empty cache meets it as a new process would, so that results repeat exactly.
-        size = self.context.size if self._stems else self.usual_size
+        size = self.context.size if self._prefixes else self.usual_size
         size = size.covering(Size(cells=0, sequences=0, batch=max(unsplit, default=0)))
         if cells > size.cells or sequences > size.sequences:
             roomy = Size(max(cells + _HEADROOM, cells * 3 // 2), min(2 * sequences, MAX_SEQUENCES))
             size = size.covering(roomy)
-        if self._is_recurrent and not self._stems:
+        if self._is_recurrent and not self._prefixes:
             size = replace(size, cells=2 * size.cells)  # for snapshots
         if size != self.context.size or self.context.pointer is None:
             self._rebuild(size)
-        elif not self._stems:
+        elif not self._prefixes:
             self.context.clear()
             self._forget()
         self._drop_snapshots(size.cells - cells, size.sequences - sequences)
@@ -138,59 +143,59 @@ class Cache:
     def _needs(self, branches: Sequence[Branch]) -> tuple[int, int]:
         """The most cells and sequences that it takes to hold these too, without the snapshots."""
         live = {*self._branches, *branches} - {*self._snapshots}
-        stems = {*self._stems, *(branch.stem for branch in branches)}
-        cells = sum(stem.cells for stem in stems) + sum(max(len(b.tokens), len(b.held)) for b in live)
-        return cells, len(stems) + len(live)
+        prefixes = {*self._prefixes, *(branch.prefix for branch in branches)}
+        cells = sum(prefix.cells for prefix in prefixes) + sum(max(len(b.tokens), len(b.held)) for b in live)
+        return cells, len(prefixes) + len(live)
 
     def _rebuild(self, size: Size) -> None:
         self.context = Context(self._llama, size)
         self._forget()
 
     def _forget(self) -> None:
-        for stem in self._stems:
-            stem.sequence = None
+        for prefix in self._prefixes:
+            prefix.sequence = None
         for branch in self._branches:
             branch.sequence = None
-        self._stems, self._branches, self._snapshots = [], [], []
+        self._prefixes, self._branches, self._snapshots = [], [], []
         self._free = list(reversed(range(self.context.size.sequences)))
 
-    def _plant(self, stem: Stem) -> None:
-        if stem.sequence is not None:
+    def _prefill(self, prefix: SharedPrefix) -> None:
+        if prefix.sequence is not None:
             return
-        stem.sequence, stem.end = self._free.pop(), 0
-        self._stems.append(stem)
-        for run in runs(stem.head):
-            if isinstance(run, Patch):
+        prefix.sequence, prefix.end = self._free.pop(), 0
+        self._prefixes.append(prefix)
+        for run in runs(prefix.head):
+            if isinstance(run, ImageChunk):
                 self.checkpoint()
-                run.feed(self.context.pointer, stem.sequence, stem.end)
-                stem.end += run.positions
+                run.feed(self.context.pointer, prefix.sequence, prefix.end)
+                prefix.end += run.positions
             else:
-                entries = [Entry(token, stem.end + i, [stem.sequence]) for i, token in enumerate(run)]
+                entries = [Entry(token, prefix.end + i, [prefix.sequence]) for i, token in enumerate(run)]
                 self.context.decode(entries, self.checkpoint)
-                stem.end += len(run)
+                prefix.end += len(run)
 
     def _take_snapshots(self, branches: Sequence[Branch]) -> None:
         """One for each point at which a branch leaves what another has read, or is about to read."""
-        points: dict[tuple[Stem, tuple[int, ...]], None] = {}
+        points: dict[tuple[SharedPrefix, tuple[int, ...]], None] = {}
         for branch in branches:
             wanted = branch.tokens[:-1]
             if branch.sequence is not None and branch.held == wanted:
                 continue
-            others = [other.held for other in self._branches if other.stem is branch.stem]
-            others += [b.tokens[:-1] for b in branches if b.stem is branch.stem and b is not branch]
+            others = [other.held for other in self._branches if other.prefix is branch.prefix]
+            others += [b.tokens[:-1] for b in branches if b.prefix is branch.prefix and b is not branch]
             shared = max((_common_start(other, wanted) for other in others), key=len, default=[])
             if len(shared) - len(self._best_source(branch, wanted)[1]) >= _WORTH_A_SNAPSHOT:
-                points[branch.stem, tuple(shared)] = None
+                points[branch.prefix, tuple(shared)] = None
         if not points:
             return
         cells, sequences = self._needs(branches)
         cells, sequences = self.context.size.cells - cells, self.context.size.sequences - sequences
         taken = []
-        for stem, tokens in points:
+        for prefix, tokens in points:
             if len(tokens) <= cells and sequences:
                 cells, sequences = cells - len(tokens), sequences - 1
                 self._drop_snapshots(cells, sequences)
-                taken.append(Branch(self, stem, [*tokens, 0]))  # its last token is never run
+                taken.append(Branch(self, prefix, [*tokens, 0]))  # its last token is never run
                 self._reuse(taken[-1])
         self._decode(taken, but_last=True)
         self._snapshots += taken
@@ -200,12 +205,12 @@ class Cache:
         while len(self._snapshots) > sequences or sum(len(each.held) for each in self._snapshots) > cells:
             self.release(self._snapshots[0])
 
-    def _best_source(self, branch: Branch, wanted: list[int]) -> tuple[Stem | Branch, list[int]]:
+    def _best_source(self, branch: Branch, wanted: list[int]) -> tuple[SharedPrefix | Branch, list[int]]:
         """The longest beginning of `wanted` that the cache can go on from, and who holds it."""
-        source: Stem | Branch = branch.stem
+        source: SharedPrefix | Branch = branch.prefix
         kept: list[int] = []
         for other in self._branches:
-            if other.stem is branch.stem:
+            if other.prefix is branch.prefix:
                 common = _common_start(other.held, wanted)
                 if len(common) + (other is branch) > len(kept) and self._can_cut(other, len(common)):
                     source, kept = other, common
@@ -217,7 +222,7 @@ class Cache:
         if self._window and not self._is_recurrent:  # llama.cpp writes over what a sliding window has passed
             memory = llama_cpp.llama_get_memory(self.context.pointer)
             earliest: int = llama_cpp.llama_memory_seq_pos_min(memory, branch.sequence)
-            return earliest <= max(0, branch.stem.end + length - self._window)
+            return earliest <= max(0, branch.prefix.end + length - self._window)
         return not self._is_recurrent
 
     def _reuse(self, branch: Branch) -> None:
@@ -233,9 +238,9 @@ class Cache:
             self._branches.append(branch)
         assert source is not None
         if source == branch.sequence:
-            self.context.truncate(source, branch.stem.end + len(kept))
+            self.context.truncate(source, branch.prefix.end + len(kept))
         else:
-            self.context.copy(source, branch.sequence, branch.stem.end + len(kept))
+            self.context.copy(source, branch.sequence, branch.prefix.end + len(kept))
         branch.held = kept
 
     def _decode(self, branches: Sequence[Branch], but_last: bool = False) -> list[int]:
@@ -246,12 +251,12 @@ class Cache:
         for branch in branches:
             assert branch.sequence is not None
             start, end = len(branch.held), len(branch.tokens) - but_last
-            parent: object = branch if self._is_recurrent else (branch.stem, *branch.held)
+            parent: object = branch if self._is_recurrent else (branch.prefix, *branch.held)
             row = -1
             for index in range(start, end):
                 parent = row = row_of.setdefault((parent, branch.tokens[index]), len(entries))
                 if row == len(entries):
-                    entries.append(Entry(branch.tokens[index], branch.stem.end + index, []))
+                    entries.append(Entry(branch.tokens[index], branch.prefix.end + index, []))
                 entries[row].sequences.append(branch.sequence)
             if not but_last:
                 entries[row] = entries[row]._replace(wants_logits=True)

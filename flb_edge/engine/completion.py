@@ -14,10 +14,10 @@ from llama_cpp import Llama, LogitsProcessor, LogitsProcessorList, StoppingCrite
 from llama_cpp.llama_grammar import JSON_GBNF, LlamaGrammar
 from numpy.typing import NDArray
 
-from flb_edge.decoding.boost import FirstLogitBoost
-from flb_edge.decoding.steps import Logits
+from flb_edge.decoding.interface import Logits
+from flb_edge.decoding.rules.boost import FirstLogitBoost
 from flb_edge.engine import native
-from flb_edge.engine.projector import Patch
+from flb_edge.engine.projector import ImageChunk
 from flb_edge.engine.prompt import Prompt, runs
 from flb_edge.errors import FLBError, UsageError
 
@@ -134,7 +134,7 @@ class Completion:
         llama.reset()
         llama._ctx.kv_cache_clear()
         for run in runs(self._prompt.head):
-            if isinstance(run, Patch):
+            if isinstance(run, ImageChunk):
                 run.feed(llama.ctx, 0, llama.n_tokens)
                 llama.input_ids[llama.n_tokens : llama.n_tokens + run.positions] = 0
                 llama.n_tokens += run.positions

@@ -15,7 +15,7 @@ import numpy as np
 from llama_cpp import Llama, _internals
 from llama_cpp.llama_chat_format import LlamaChatCompletionHandler
 
-from flb_edge.decoding.steps import Logits
+from flb_edge.decoding.interface import Logits
 from flb_edge.engine import native
 from flb_edge.engine.devices import Gpu, Placement
 

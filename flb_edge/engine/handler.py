@@ -10,12 +10,12 @@ from typing import Any, get_args
 from llama_cpp import Llama
 from llama_cpp import llama_chat_format as formats
 
-from flb_edge.decoding.boost import FirstLogitBoost
+from flb_edge.decoding.messages import read_messages
+from flb_edge.decoding.rules.boost import FirstLogitBoost
 from flb_edge.engine.completion import Completion, Request
-from flb_edge.engine.reader import Reader
-from flb_edge.errors import UsageError
-from flb_edge.messages import read_messages
-from flb_edge.options import Detail, Schedule, check_boost, check_choice
+from flb_edge.engine.prompt_builder import PromptBuilder
+from flb_edge.errors import UsageError, check_choice
+from flb_edge.options import Detail, Schedule, check_boost
 from flb_edge.store.gguf_files import read_projector
 
 
@@ -49,14 +49,14 @@ class FLBChatHandler(formats.Llava15ChatHandler):
         self._new_boost = partial(FirstLogitBoost, gamma, lam, beta, schedule)
         self._detail = detail
         self._use_gpu = use_gpu
-        self._readers: weakref.WeakKeyDictionary[Llama, Reader] = weakref.WeakKeyDictionary()
+        self._readers: weakref.WeakKeyDictionary[Llama, PromptBuilder] = weakref.WeakKeyDictionary()
 
-    def reader(self, llama: Llama) -> Reader:
+    def reader(self, llama: Llama) -> PromptBuilder:
         if llama.model is None:
             raise UsageError("the model is closed")
         if llama not in self._readers:
             use_gpu = llama.model_params.n_gpu_layers != 0 if self._use_gpu is None else self._use_gpu
-            self._readers[llama] = Reader(llama, Path(self.clip_model_path), use_gpu=use_gpu)
+            self._readers[llama] = PromptBuilder(llama, Path(self.clip_model_path), use_gpu=use_gpu)
         return self._readers[llama]
 
     def __call__(self, *, llama: Llama, messages: list[Any], stream: bool = False, **keywords: Any) -> Any:

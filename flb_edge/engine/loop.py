@@ -8,7 +8,7 @@ import numpy as np
 from llama_cpp import Llama, LogitsProcessorList
 from numpy.typing import NDArray
 
-from flb_edge.decoding.steps import Draw, Logits, Program, Read, Request, Result, Sampling, Say, Together
+from flb_edge.decoding.interface import Draw, Logits, Program, Read, Request, Result, Sampling, Say, Together
 from flb_edge.engine.cache import Branch, Cache
 from flb_edge.engine.native import HeldError
 from flb_edge.errors import InputError

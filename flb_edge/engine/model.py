@@ -8,16 +8,16 @@ from typing import Any
 import llama_cpp
 from PIL import Image
 
-from flb_edge.decoding.steps import Program, Result, Say
+from flb_edge.decoding.interface import Program, Result, Say
 from flb_edge.engine import native
 from flb_edge.engine.cache import Cache
 from flb_edge.engine.context import open_llama
 from flb_edge.engine.devices import Placement
 from flb_edge.engine.handler import FLBChatHandler
+from flb_edge.engine.image_context import Adapter, ImageContext, PromptContext
 from flb_edge.engine.loop import Loop
 from flb_edge.engine.paging import release_mapped_pages
 from flb_edge.engine.recent import RecentEmbeddings
-from flb_edge.engine.scene import Scene, Stage, Tutor
 from flb_edge.engine.threads import usable_cores
 from flb_edge.errors import InputError
 from flb_edge.options import Detail
@@ -29,13 +29,13 @@ class Model:
         self, files: ModelFiles, placement: Placement, threads: int | None = None, writable: bool = False
     ) -> None:
         self.placement, self.writable = placement, writable
-        self.tutor: Tutor | None = None  # the adapt extra's, once that is asked for
+        self.adapter: Adapter | None = None  # the adapt extra's, once that is asked for
         handler = FLBChatHandler(files.projector, use_gpu=placement.projector_on_gpu)
         with ExitStack() as on_failure:
             self.llama = open_llama(files.model, handler, placement, threads or usable_cores(), writable)
             on_failure.callback(self.llama.close)
             release_mapped_pages(files.model)
-            self.reader = handler.reader(self.llama)
+            self.prompts = handler.reader(self.llama)
             self.cache = Cache(self.llama)
             on_failure.pop_all()
         self._recent = RecentEmbeddings(self.cache.limit)
@@ -52,15 +52,15 @@ class Model:
         heads = max(1, llama_cpp.llama_model_n_head_kv(model))
         return int(4 * llama_cpp.llama_model_n_layer(model) * heads * head_width)
 
-    def look(self, image: Image.Image, detail: Detail) -> Scene:
-        return Scene(self.reader, self.cache, image, detail, self.tutor)
+    def open_image(self, image: Image.Image, detail: Detail) -> ImageContext:
+        return ImageContext(self.prompts, self.cache, image, detail, self.adapter)
 
-    def stage(self) -> Stage:
-        return Stage(self.cache)
+    def prompt_context(self) -> PromptContext:
+        return PromptContext(self.cache)
 
     @contextmanager
     def keeping_recent_embeddings(self) -> Iterator[None]:
-        projector, otherwise = self.reader.projector, self.reader.projector.remember
+        projector, otherwise = self.prompts.projector, self.prompts.projector.remember
         projector.remember = lambda digest, encode: self._recent(digest, partial(otherwise, digest, encode))
         try:
             yield
@@ -81,6 +81,6 @@ class Model:
                     yield event
 
     def close(self) -> None:
-        self.tutor = None
+        self.adapter = None
         with native.attempt("free the model"):
             self.llama.close()

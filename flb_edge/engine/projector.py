@@ -73,20 +73,20 @@ class Projector:
             mtmd_cpp.mtmd_free(self._context)
             self._context = None
 
-    def look(self, image: Image.Image, detail: Detail, distort: Distort | None = None) -> "Picture":
+    def prepare(self, image: Image.Image, detail: Detail, distort: Distort | None = None) -> "Picture":
         """Lay out an RGB image. The encoder runs later, so a prompt that is too long costs nothing."""
         if self._layout is None:
             side = max(self._side, _SIDE_PER_TILE * tiles.TILES_ACROSS[detail])
             image = image.copy()
             image.thumbnail((side, side), Image.Resampling.LANCZOS)
             return Picture(list(self._tokenize(self._distorted(image, distort))))
-        parts: list[str | int | Patch] = []
+        parts: list[str | int | ImageChunk] = []
         for part in self._layout(image, detail):
             if isinstance(part, str):
                 parts += self._vocabulary.split_markup(part)
             else:  # mtmd may make a tile and an overview of it, which are the same here
                 items = self._tokenize(self._distorted(part, distort))
-                parts.append([patch for patch in items if isinstance(patch, Patch)][-1])
+                parts.append([patch for patch in items if isinstance(patch, ImageChunk)][-1])
         return Picture(parts)
 
     def encode(self, chunk: mtmd_cpp.mtmd_input_chunk_p) -> Embedding:
@@ -103,7 +103,7 @@ class Projector:
         pixels = 255 * (distort(normalised) * self._deviation + self._mean)
         return Image.fromarray(pixels.round().clip(0, 255).astype(np.uint8))  # mtmd takes only 8 bits
 
-    def _tokenize(self, image: Image.Image) -> Iterator["int | Patch"]:
+    def _tokenize(self, image: Image.Image) -> Iterator["int | ImageChunk"]:
         require_headroom()
         pixels = image.tobytes()
         digest = hashlib.sha256(repr(image.size).encode() + pixels).hexdigest()
@@ -126,13 +126,13 @@ class Projector:
                     tokens = mtmd_cpp.mtmd_input_chunk_get_tokens_text(chunk, ctypes.pointer(count))
                     yield from tokens[: count.value] if tokens else []
                 else:
-                    yield Patch(self, chunk, f"{digest}-{index}")
+                    yield ImageChunk(self, chunk, f"{digest}-{index}")
         finally:
             mtmd_cpp.mtmd_input_chunks_free(chunks)
             mtmd_cpp.mtmd_bitmap_free(bitmap)
 
 
-class Patch:
+class ImageChunk:
     """One pass of the encoder, made when it is first needed."""
 
     def __init__(self, projector: Projector, chunk: mtmd_cpp.mtmd_input_chunk_p, digest: str) -> None:
@@ -175,5 +175,5 @@ class Patch:
 class Picture:
     """An image as the model reads it: patches, with the text and tokens that frame them."""
 
-    def __init__(self, parts: list[str | int | Patch]) -> None:
+    def __init__(self, parts: list[str | int | ImageChunk]) -> None:
         self.parts = parts

@@ -4,12 +4,12 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from itertools import groupby
 
-from flb_edge.engine.projector import Patch, Picture
+from flb_edge.engine.projector import ImageChunk, Picture
 from flb_edge.engine.templates import Markup, Piece
 from flb_edge.engine.vocabulary import Vocabulary
 from flb_edge.errors import InputError
 
-Head = tuple[int | Patch, ...]
+Head = tuple[int | ImageChunk, ...]
 
 
 @dataclass(frozen=True)
@@ -19,7 +19,7 @@ class Prompt:
 
     @classmethod
     def of(cls, pieces: Iterable[Piece], vocabulary: Vocabulary) -> "Prompt":
-        items: list[int | Patch] = []
+        items: list[int | ImageChunk] = []
         # Neighbouring text is tokenized as one string, as it was in training.
         for is_text, run in groupby(_flatten(pieces, vocabulary), key=lambda part: isinstance(part, str)):
             if is_text:
@@ -28,7 +28,9 @@ class Prompt:
                 items += [part for part in run if not isinstance(part, str)]
         if items[:1] != vocabulary.first_tokens:
             items[:0] = vocabulary.first_tokens
-        split = max((index + 1 for index, item in enumerate(items) if isinstance(item, Patch)), default=0)
+        split = max(
+            (index + 1 for index, item in enumerate(items) if isinstance(item, ImageChunk)), default=0
+        )
         return cls(tuple(items[:split]), [item for item in items[split:] if isinstance(item, int)])
 
     @property
@@ -45,21 +47,21 @@ class Prompt:
 
 
 def count_cells(head: Head) -> int:
-    return sum(item.cells if isinstance(item, Patch) else 1 for item in head)
+    return sum(item.cells if isinstance(item, ImageChunk) else 1 for item in head)
 
 
-def runs(head: Head) -> Iterator[list[int] | Patch]:
+def runs(head: Head) -> Iterator[list[int] | ImageChunk]:
     """The head in the portions that the engine takes: a run of tokens, or one patch."""
     tokens: list[int] = []
     for item in head:
-        if isinstance(item, Patch):
+        if isinstance(item, ImageChunk):
             yield from (tokens, item) if tokens else (item,)
             tokens = []
         else:
             tokens.append(item)
 
 
-def _flatten(pieces: Iterable[Piece], vocabulary: Vocabulary) -> Iterator[str | int | Patch]:
+def _flatten(pieces: Iterable[Piece], vocabulary: Vocabulary) -> Iterator[str | int | ImageChunk]:
     for piece in pieces:
         if isinstance(piece, Markup):
             yield from vocabulary.split_markup(piece.text)

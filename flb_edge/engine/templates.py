@@ -11,9 +11,9 @@ from typing import Any
 import jinja2
 from llama_cpp.llama_chat_format import Jinja2ChatFormatter, Llava15ChatHandler
 
+from flb_edge.decoding.messages import Role
 from flb_edge.engine.projector import Picture
 from flb_edge.errors import FLBError, InputError
-from flb_edge.messages import Role
 
 _ODD_SPACE = "\u2003"  # a template that takes it off a placeholder trims its messages
 

@@ -10,12 +10,12 @@ from typing import Any, cast, get_args
 import numpy as np
 from numpy.typing import NDArray
 
-from flb_edge.decoding.boost import BoostRule
-from flb_edge.decoding.contrast import log_softmax
-from flb_edge.decoding.lengths import PAPER_PROMPT
+from flb_edge.decoding.interface import History, ImageContext, Logits, Program, Rule, Vocabulary
 from flb_edge.decoding.methods import describe, rule_for, start_draft
-from flb_edge.decoding.nouns import lexicon
-from flb_edge.decoding.steps import History, Logits, Program, Rule, Scene, Vocabulary
+from flb_edge.decoding.rules.boost import BoostRule
+from flb_edge.decoding.rules.contrast import log_softmax
+from flb_edge.decoding.text.lengths import PAPER_PROMPT
+from flb_edge.decoding.text.nouns import lexicon
 from flb_edge.errors import UsageError
 from flb_edge.options import UNTUNED, CaptionOptions, Method, Profile
 
@@ -80,27 +80,27 @@ class Arm:
         return replace(shared, method=method, temperature=shared.temperature * self.sampled, **changes)
 
     def answer(
-        self, scene: Scene, options: CaptionOptions, profile: Profile, history: History
+        self, image_context: ImageContext, options: CaptionOptions, profile: Profile, history: History
     ) -> Program[Answer]:
         """With a length, the finished caption. Without, the model's raw text, as papers score it."""
         has_no_raw_text = self.rule in ("grounded", "adapt")
         if has_no_raw_text and options.prompt == PAPER_PROMPT:
             options = replace(options, prompt=None, length=options.length or "long")
         if options.length or has_no_raw_text:
-            written = yield from describe(scene, options, self.profile(profile), history)
+            written = yield from describe(image_context, options, self.profile(profile), history)
             return Answer(written.text, written.tokens, [], written.method != options.method)
-        rule = self.rule_for(options, scene.vocabulary)
+        rule = self.rule_for(options, image_context.vocabulary)
         entropies: list[float] = []
 
         def watched(tokens: Sequence[int], logits: Sequence[Logits]) -> Logits:
             entropies.append(entropy(logits[0]))
             return rule(tokens, logits)
 
-        with closing(start_draft(scene, options, watched, history)) as draft:
+        with closing(start_draft(image_context, options, watched, history)) as draft:
             while not (yield from draft.write_token()):
                 pass
-        text = scene.vocabulary.decode(draft.tokens)
-        ends = [len(scene.vocabulary.decode(draft.tokens[: n + 1])) for n in range(len(draft.tokens))]
+        text = image_context.vocabulary.decode(draft.tokens)
+        ends = [len(image_context.vocabulary.decode(draft.tokens[: n + 1])) for n in range(len(draft.tokens))]
         starts = np.searchsorted(ends, [word.start() for word in re.finditer(r"\S+", text)], side="right")
         return Answer(text.strip(), len(draft.tokens), [round(entropies[token], 1) for token in starts])
 

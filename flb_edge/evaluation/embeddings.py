@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from flb_edge.store.shelf import sha256
+from flb_edge.store.storage import sha256
 
 Embedding = NDArray[np.float32]
 

@@ -8,9 +8,8 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
-from flb_edge.captioner import Captioner
+from flb_edge.decoding.interface import ImageContext, Program
 from flb_edge.decoding.methods import plan_for
-from flb_edge.decoding.steps import Program, Scene
 from flb_edge.errors import InputError, UsageError
 from flb_edge.evaluation.arms import ABLATIONS, Answer, Arm
 from flb_edge.evaluation.benchmark import Item
@@ -18,8 +17,9 @@ from flb_edge.evaluation.embeddings import EmbeddingStore
 from flb_edge.evaluation.runs import Result, Run
 from flb_edge.media.images import load_photo
 from flb_edge.options import ADAPT_SETTINGS, MAX_SEED, UNTUNED, CaptionOptions, Profile
+from flb_edge.runtime.session import Session
 from flb_edge.store.gguf_files import ModelFiles
-from flb_edge.store.shelf import sha256
+from flb_edge.store.storage import sha256
 
 
 @dataclass(frozen=True)
@@ -91,25 +91,28 @@ class Experiment:
                 work.append((item, trials))
         return work
 
-    def generate(self, captioner: Captioner) -> Generator[Result, None, None]:
+    def generate(self, session: Session) -> Generator[Result, None, None]:
         """Saves each result before yielding it."""
-        from flb_edge.engine.batch import Task, run_tasks
+        from flb_edge.engine.scheduler import Task, run_tasks
 
         run = Run(self.folder)
-        with captioner.exclusive():
+        with session.exclusive():
             for arm in self.arms:
-                model = captioner.ready_for(arm.options(self.options))
+                model = session.ready_for(arm.options(self.options))
         if self.embeddings:
-            model.reader.projector.remember = EmbeddingStore(self.embeddings, captioner.files.projector)
+            model.prompts.projector.remember = EmbeddingStore(self.embeddings, session.files.projector)
 
         def tasks(item: Item, trials: list[tuple[Arm, int]]) -> list[Task[Result]]:
-            scene, source = model.look(load_photo(item.photo), self.options.detail), _source(item)
+            image_context, source = (
+                model.open_image(load_photo(item.photo), self.options.detail),
+                _source(item),
+            )
             tokens = self.options.max_tokens or plan_for(self.options).max_tokens
             tokens *= len(item.questions) if item.is_dialogue else 1
             return [
                 Task(
-                    scene,
-                    self._trial(scene, item, source, arm, seed),
+                    image_context,
+                    self._trial(image_context, item, source, arm, seed),
                     tokens,
                     arm.sequences,
                     arm.rule == "adapt",
@@ -118,14 +121,16 @@ class Experiment:
             ]
 
         photos = (tasks(item, trials) for item, trials in self.remaining())
-        with captioner.exclusive(), closing(run_tasks(model, photos)) as results:
+        with session.exclusive(), closing(run_tasks(model, photos)) as results:
             for _, result in results:
                 if isinstance(result, InputError):
                     raise result
                 run.save(result)
                 yield result
 
-    def _trial(self, scene: Scene, item: Item, source: str, arm: Arm, seed: int) -> Program[Result]:
+    def _trial(
+        self, image_context: ImageContext, item: Item, source: str, arm: Arm, seed: int
+    ) -> Program[Result]:
         answers: list[Answer] = []
         for turn, question in enumerate(item.questions):
             # Photos must not share random numbers, or their errors would not be independent.
@@ -133,7 +138,7 @@ class Experiment:
             prompt = self.options.prompt or (None if self.options.length else question)
             history = list(zip(item.questions, (a.text for a in answers), strict=False)) * item.is_dialogue
             options = arm.options(self.options, prompt=prompt, seed=own_seed)
-            answers.append((yield from arm.answer(scene, options, self.profile, history)))
+            answers.append((yield from arm.answer(image_context, options, self.profile, history)))
         texts, tokens = [answer.text for answer in answers], sum(answer.tokens for answer in answers)
         stepped_down = any(answer.stepped_down for answer in answers)
         return Result(item.id, arm.name, seed, source, texts, tokens, answers[0].entropy, stepped_down)

@@ -9,8 +9,8 @@ from typing import Any
 
 from filelock import FileLock, Timeout
 
-from flb_edge.atomic import write_atomically
 from flb_edge.errors import FLBError, UsageError
+from flb_edge.store.atomic import write_atomically
 
 FORMAT = 1
 SETTINGS, ANSWERS = "settings.json", "answers.jsonl"

@@ -19,8 +19,8 @@ from flb_edge.media.images import WORKING_SIDE, ImageSource, load_image
 from flb_edge.options import CaptionOptions, Profile
 
 if TYPE_CHECKING:
-    from flb_edge.engine.batch import Task
     from flb_edge.engine.model import Model
+    from flb_edge.engine.scheduler import Task
 
 Source = TypeVar("Source", bound=ImageSource)
 WIDTH = 12  # more gains little, and all of them are lost if the process is killed
@@ -57,7 +57,7 @@ class Batch(Generic[Source]):
         return self._next is None and not self._begun
 
     def run(self, model: "Model", stops_early: Callable[[], bool]) -> Generator[Entry[Source], None, None]:
-        from flb_edge.engine.batch import run_tasks
+        from flb_edge.engine.scheduler import run_tasks
 
         owners: dict[Task[Written], Entry[Source]] = {}
 
@@ -103,20 +103,22 @@ class Batch(Generic[Source]):
             yield entry
 
     def _task(self, model: "Model", entry: Entry[Source]) -> "Task[Written]":
-        from flb_edge.engine.batch import Task
+        from flb_edge.engine.scheduler import Task
 
         assert entry.image is not None
         if isinstance(image := entry.image.result(), InputError):
             raise InputError(*image.args)
         options, views = self._options, views_for(self._options)
-        scene = model.look(image, options.detail)
+        image_context = model.open_image(image, options.detail)
         adapts = options.method == "adapt"
         if not adapts:  # the evaluator needs the pixels
-            scene.settle_on(views)
+            image_context.release_pixels(views)
         if model.device == "cpu":  # on a GPU it may be needed again, by the CPU
             entry.image = None
         tokens = options.max_tokens or plan_for(options).max_tokens
-        return Task(scene, describe(scene, options, self._profile), tokens, len(views), alone=adapts)
+        return Task(
+            image_context, describe(image_context, options, self._profile), tokens, len(views), alone=adapts
+        )
 
     def _finished(self) -> Iterator[Entry[Source]]:
         while self._begun and self._begun[0].outcome is not None:

@@ -9,21 +9,20 @@ import threading
 import time
 from collections.abc import Callable, Generator, Iterator
 from contextlib import ExitStack, closing, suppress
-from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from flb_edge.captioner import Captioner
 from flb_edge.errors import Cancelled, EngineError
-from flb_edge.options import DeviceOptions
+from flb_edge.runtime.device_options import DeviceOptions
 from flb_edge.runtime.loader import importing_the_engine
+from flb_edge.runtime.session import Session
 from flb_edge.store.gguf_files import ModelFiles
 
 if TYPE_CHECKING:
     from multiprocessing.connection import Connection
 
 Item = TypeVar("Item")
-Job = Callable[[Captioner], Generator[Item, None, None]]  # picklable, and safe to start again
+Job = Callable[[Session], Generator[Item, None, None]]  # picklable, and safe to start again
 
 DEADLINE = 120  # seconds for one call into the engine
 _PATIENCE = 10  # times as long for loading, or where the CPU does a part: on a small board, both take minutes
@@ -101,14 +100,14 @@ def _work(pipe: "Connection", abandoned: Any, stderr: Path) -> None:
     _log.setLevel(logging.INFO)  # the parent decides what is shown
     with suppress(EOFError, BrokenPipeError):  # the parent has gone
         try:
-            captioner = _open(pipe, *pipe.recv())
+            session = _open(pipe, *pipe.recv())
         except Exception as error:
             return pipe.send(("error", error))
-        captioner.turns.is_abandoned = lambda: bool(abandoned.value)
-        pipe.send(("done", captioner.device))
+        session.turns.is_abandoned = lambda: bool(abandoned.value)
+        pipe.send(("done", session.device))
         while job := pipe.recv():
             try:
-                with closing(job(captioner)) as items:
+                with closing(job(session)) as items:
                     for item in items:
                         pipe.send(("item", item))
                         if not pipe.recv():
@@ -118,7 +117,7 @@ def _work(pipe: "Connection", abandoned: Any, stderr: Path) -> None:
                 pipe.send(("error", error))
 
 
-def _open(pipe: "Connection", files: ModelFiles, options: DeviceOptions) -> Captioner:
+def _open(pipe: "Connection", files: ModelFiles, options: DeviceOptions) -> Session:
     with importing_the_engine():
         from flb_edge.engine import native
     native.report_aborts()
@@ -136,7 +135,7 @@ def _open(pipe: "Connection", files: ModelFiles, options: DeviceOptions) -> Capt
                 os._exit(1)
 
     threading.Thread(target=watch, daemon=True).start()
-    captioner = Captioner(files, **asdict(options))
-    placement = captioner.model.placement
+    session = Session(files, options)
+    placement = session.model.placement
     uses_cpu = placement.layers >= 0 or not placement.projector_on_gpu
-    return captioner
+    return session

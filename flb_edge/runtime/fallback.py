@@ -10,7 +10,7 @@ from typing import Generic, Protocol, TypeVar
 
 from flb_edge.engine import build
 from flb_edge.errors import EngineError
-from flb_edge.options import DeviceOptions
+from flb_edge.runtime.device_options import DeviceOptions
 
 FIRST_PAUSE, LONGEST_PAUSE = 60.0, 3600.0  # in seconds, before the GPU is tried again
 _log = logging.getLogger("flb_edge")

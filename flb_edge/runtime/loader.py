@@ -5,7 +5,8 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
 from flb_edge.errors import FLBError
-from flb_edge.options import CaptionOptions, DeviceOptions
+from flb_edge.options import CaptionOptions
+from flb_edge.runtime.device_options import DeviceOptions
 from flb_edge.runtime.fallback import Fallback
 from flb_edge.store.gguf_files import ModelFiles
 
@@ -46,13 +47,13 @@ class Loader(Fallback["Model"]):
     def ready_for(self, options: CaptionOptions) -> "Model":
         """For adapt, the model is given a tutor, and loaded again so that it can be written to."""
         model = self.loaded()
-        if options.method == "adapt" and not (model.tutor and self._evaluator == options.evaluator):
+        if options.method == "adapt" and not (model.adapter and self._evaluator == options.evaluator):
+            from flb_edge.adapt.adapter import Adapter
             from flb_edge.adapt.evaluator import Evaluator
-            from flb_edge.adapt.tutor import Tutor
-            from flb_edge.adapt.twin import Twin
+            from flb_edge.adapt.torch_model import TorchModel
 
-            model.tutor = None  # two twins may not fit
-            twin = Twin(self._files.model)  # first, so that a refusal starts no download
+            model.adapter = None  # two twins may not fit
+            torch_model = TorchModel(self._files.model)  # first, so that a refusal starts no download
             evaluator = Evaluator(options.evaluator, download=self._download)
             if not model.writable:
                 self.unload()  # nor may two models
@@ -61,7 +62,7 @@ class Loader(Fallback["Model"]):
                     model = self.loaded()
                 finally:
                     self._writable = False
-            model.tutor, self._evaluator = Tutor(model, twin, evaluator), options.evaluator
+            model.adapter, self._evaluator = Adapter(model, torch_model, evaluator), options.evaluator
         return model
 
     def close(self) -> None:

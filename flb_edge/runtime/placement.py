@@ -9,7 +9,7 @@ from flb_edge.engine import devices
 from flb_edge.engine.context import count_layers
 from flb_edge.engine.devices import CPU, Gpu, Placement
 from flb_edge.errors import EngineError
-from flb_edge.options import DeviceOptions
+from flb_edge.runtime.device_options import DeviceOptions
 from flb_edge.runtime.fallback import NoGpu
 from flb_edge.store.gguf_files import ModelFiles
 

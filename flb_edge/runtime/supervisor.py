@@ -3,13 +3,12 @@
 import os
 from collections.abc import Callable, Generator, Iterator
 from contextlib import contextmanager
-from dataclasses import asdict
 
-from flb_edge.captioner import Captioner
 from flb_edge.engine import build
-from flb_edge.options import DeviceOptions
 from flb_edge.runtime.child import Child, Item, Job
+from flb_edge.runtime.device_options import DeviceOptions
 from flb_edge.runtime.fallback import Fallback, Restart
+from flb_edge.runtime.session import Session
 from flb_edge.store.gguf_files import ModelFiles
 
 __all__ = ["Job", "Restart", "Supervisor"]
@@ -22,15 +21,15 @@ class _InProcess:
     def __init__(self, files: ModelFiles, options: DeviceOptions) -> None:
         # A sick driver can abort even a CPU run.
         with _environment(_NO_GPUS if options.device == "cpu" else {}):
-            self._captioner = Captioner(files, **asdict(options))
-        self.device = self._captioner.device
+            self._session = Session(files, options)
+        self.device = self._session.device
 
     def run(self, job: Job[Item], is_abandoned: Callable[[], bool]) -> Iterator[Item]:
-        self._captioner.turns.is_abandoned = is_abandoned
-        return job(self._captioner)
+        self._session.turns.is_abandoned = is_abandoned
+        return job(self._session)
 
     def close(self) -> None:
-        self._captioner.close()
+        self._session.close()
 
 
 class Supervisor(Fallback[Child | _InProcess]):

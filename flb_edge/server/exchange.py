@@ -7,13 +7,14 @@ from dataclasses import replace
 from functools import partial
 from typing import Any, TypeVar, cast
 
-from flb_edge.caption import Reply
-from flb_edge.captioner import Captioner
-from flb_edge.decoding.schema import grammar_for
+from flb_edge.decoding.messages import read_messages
+from flb_edge.decoding.text.output_format import OutputFormat
+from flb_edge.decoding.text.schema import grammar_for
+from flb_edge.engine.replying import check_length
 from flb_edge.errors import InputError
-from flb_edge.messages import read_messages
-from flb_edge.options import MAX_SEED, CaptionOptions, Form
-from flb_edge.replying import check_length
+from flb_edge.options import MAX_SEED, CaptionOptions
+from flb_edge.results import Reply
+from flb_edge.runtime.session import Session
 from flb_edge.runtime.supervisor import Job
 from flb_edge.server.limits import check_images, served
 
@@ -97,12 +98,12 @@ def reply_job(
     check_length(read)
     check_images([image for message in read for image in message.images if isinstance(image, bytes)])
     stops: list[Any] = stop if isinstance(stop, list) else [stop]
-    form = Form(
+    form = OutputFormat(
         None if schema is None else json.dumps(schema), tuple(s for s in stops if s not in (None, ""))
     )
     if form.schema is not None:
         grammar_for(form.schema)
-    return partial(Captioner.reply, messages=read, options=options, streaming=streams, form=form)
+    return partial(Session.reply, messages=read, options=options, streaming=streams, form=form)
 
 
 def how_it_was_made(reply: Reply) -> Json:

@@ -4,11 +4,11 @@ from collections.abc import Mapping
 from dataclasses import asdict, replace
 from functools import partial
 
-from flb_edge.caption import Caption
-from flb_edge.captioner import Captioner
 from flb_edge.errors import UsageError
-from flb_edge.explanation import Explanation, explain
 from flb_edge.options import CaptionOptions
+from flb_edge.results import Caption
+from flb_edge.runtime.explanation import Explanation, explain
+from flb_edge.runtime.session import Session
 from flb_edge.server.exchange import Exchange, Json, line
 from flb_edge.server.limits import check_images, served
 
@@ -26,7 +26,7 @@ class Captioning(Exchange):
         check_images([image])
         self.streams = settings.get("stream", "").lower() in ("1", "true")
         self._name, self._options = name, _options(settings, defaults)
-        self.job = partial(Captioner.write, image=image, options=self._options, streaming=self.streams)
+        self.job = partial(Session.write, image=image, options=self._options, streaming=self.streams)
 
     def whole(self, result: Caption | Explanation) -> Json:
         return {"file": self._name, **(result.as_json() if isinstance(result, Caption) else asdict(result))}

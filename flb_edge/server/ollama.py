@@ -3,9 +3,9 @@
 from abc import abstractmethod
 from datetime import datetime, timezone
 
-from flb_edge.caption import Reply
 from flb_edge.errors import InputError
 from flb_edge.options import CaptionOptions
+from flb_edge.results import Reply
 from flb_edge.server.exchange import (
     ANY_OBJECT,
     Exchange,

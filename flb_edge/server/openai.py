@@ -5,9 +5,9 @@ import time
 import uuid
 from itertools import count
 
-from flb_edge.caption import Reply
 from flb_edge.errors import InputError
 from flb_edge.options import CaptionOptions
+from flb_edge.results import Reply
 from flb_edge.server.exchange import (
     ANY_OBJECT,
     Exchange,

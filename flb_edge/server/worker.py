@@ -6,7 +6,7 @@ from collections.abc import AsyncGenerator, Callable, Generator, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager, suppress
 
-from flb_edge.captioner import Captioner
+from flb_edge.runtime.session import Session
 from flb_edge.runtime.supervisor import Job, Supervisor
 from flb_edge.server.limits import REQUESTS, Refusal
 
@@ -76,5 +76,5 @@ class Worker:
                 put(event)
 
 
-def _context_length(captioner: Captioner) -> Generator[object, None, None]:
-    yield captioner.model.cache.limit
+def _context_length(session: Session) -> Generator[object, None, None]:
+    yield session.model.cache.limit

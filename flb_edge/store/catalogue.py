@@ -7,6 +7,8 @@ from typing import Any
 
 import tomli
 
+DEFAULT_MODEL = "smolvlm2-500m"
+DEFAULT_ENCODER = "google/siglip-base-patch16-224"  # the evaluator's
 _PACKAGE = Path(__file__).parents[1]
 # A wheel carries the folder inside the package; a checkout has it alongside.
 _FOLDER = _PACKAGE / "models" if (_PACKAGE / "models").is_dir() else _PACKAGE.parent / "models"

@@ -13,7 +13,7 @@ from huggingface_hub import errors
 from tqdm import tqdm
 
 from flb_edge.errors import FLBError
-from flb_edge.store import shelf
+from flb_edge.store import storage
 from flb_edge.store.progress import Progress
 
 
@@ -45,7 +45,7 @@ class Snapshot:
                     force_download=afresh,
                     tqdm_class=_bar_for(f"downloading {file}", progress),
                 )
-            if file not in self.sha256 or shelf.sha256(Path(path)) == self.sha256[file]:
+            if file not in self.sha256 or storage.sha256(Path(path)) == self.sha256[file]:
                 return Path(path)
         raise FLBError(f"cannot download {self.repository}: {file} arrives damaged")
 

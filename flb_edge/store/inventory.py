@@ -5,7 +5,7 @@ from typing import Literal
 from urllib.parse import unquote
 
 from flb_edge.errors import FLBError
-from flb_edge.store import shelf
+from flb_edge.store import storage
 from flb_edge.store.catalogue import catalogue
 
 
@@ -23,11 +23,11 @@ def inventory() -> list[Item]:
     items = {
         name: Item(name, entry.size_mb, entry.licence, entry.tested) for name, entry in catalogue().items()
     }
-    for folder in shelf.stored_folders():
+    for folder in storage.stored_folders():
         name = unquote(folder.name)
         item = items.get(name, Item(name))
         try:
-            size, revision = shelf.open_folder(folder).size, shelf.read_manifest(folder).revision
+            size, revision = storage.open_folder(folder).size, storage.read_manifest(folder).revision
             items[name] = replace(item, state="yes", size_mb=round(size / 1e6), revision=revision)
         except FLBError:
             items[name] = replace(item, state="damaged")

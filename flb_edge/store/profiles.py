@@ -5,10 +5,10 @@ from dataclasses import asdict
 from pathlib import Path
 from urllib.parse import quote
 
-from flb_edge.atomic import write_atomically
 from flb_edge.errors import FLBError
 from flb_edge.options import Profile
-from flb_edge.store import shelf
+from flb_edge.store import storage
+from flb_edge.store.atomic import write_atomically
 from flb_edge.store.catalogue import catalogue
 from flb_edge.store.gguf_files import ModelFiles
 
@@ -18,7 +18,9 @@ FORMAT = 1
 def path_for(files: ModelFiles) -> Path:
     """The size tells apart two files that were both called model.gguf."""
     return (
-        shelf.home() / "profiles" / f"{quote(files.name.lower(), safe='')}-{files.model.stat().st_size}.json"
+        storage.home()
+        / "profiles"
+        / f"{quote(files.name.lower(), safe='')}-{files.model.stat().st_size}.json"
     )
 
 

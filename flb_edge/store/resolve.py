@@ -6,9 +6,8 @@ from dataclasses import replace
 from pathlib import Path
 
 from flb_edge.errors import FLBError, UsageError
-from flb_edge.options import DEFAULT_MODEL
-from flb_edge.store import shelf
-from flb_edge.store.catalogue import catalogue, find_entry
+from flb_edge.store import storage
+from flb_edge.store.catalogue import DEFAULT_MODEL, catalogue, find_entry
 from flb_edge.store.gguf_files import ModelFiles, check_is_gguf, choose_pair, is_projector_name
 from flb_edge.store.progress import Progress, no_progress
 
@@ -29,8 +28,8 @@ def resolve_model(
     is_name = isinstance(model, str) and (find_entry(model) is not None or not path.exists())
     if not is_name or path.suffix.lower() == ".gguf":
         files = _open_local(path, projector)
-    elif shelf.is_stored(name := stored_name(str(model))):
-        files = shelf.open_folder(shelf.folder_for(name))
+    elif storage.is_stored(name := stored_name(str(model))):
+        files = storage.open_folder(storage.folder_for(name))
     else:
         files = pull(name, download=download, progress=progress)
     return replace(files, projector=projector or files.projector)
@@ -38,7 +37,7 @@ def resolve_model(
 
 def default_model() -> str:
     """A machine that has only the earlier default keeps it, since a download should be asked for."""
-    has_only_earlier = shelf.is_stored(_EARLIER_DEFAULT) and not shelf.is_stored(DEFAULT_MODEL)
+    has_only_earlier = storage.is_stored(_EARLIER_DEFAULT) and not storage.is_stored(DEFAULT_MODEL)
     return _EARLIER_DEFAULT if has_only_earlier else DEFAULT_MODEL
 
 
@@ -58,17 +57,17 @@ def pull(name: str, *, download: bool = True, progress: Progress = no_progress) 
     if files := _stored_whole(name):
         return files
     if not download or hub.is_offline():
-        state = "damaged" if shelf.is_stored(name) else "not stored"
+        state = "damaged" if storage.is_stored(name) else "not stored"
         raise FLBError(f"{name} is {state} and downloads are off; run `flb-edge models pull {name}` online")
-    with shelf.workshop(name) as scratch:
+    with storage.staging_folder(name) as scratch:
         if not _stored_whole(name):  # another process may have finished it while this one waited
             _fetch(name, scratch, progress)
-    return shelf.open_folder(shelf.folder_for(name))
+    return storage.open_folder(storage.folder_for(name))
 
 
 def _stored_whole(name: str) -> ModelFiles | None:
     try:
-        return shelf.open_folder(shelf.folder_for(name), check_digests=True)
+        return storage.open_folder(storage.folder_for(name), check_digests=True)
     except FLBError:
         return None
 
@@ -82,7 +81,7 @@ def _fetch(name: str, scratch: Path, progress: Progress) -> None:
     if entry and entry.model_file is None:
         for file in convert.SOURCE_FILES:
             snapshot.download(file, scratch / "source", progress)
-        model, projector = scratch / shelf.MODEL, scratch / shelf.PROJECTOR
+        model, projector = scratch / storage.MODEL, scratch / storage.PROJECTOR
         convert.convert_smolvlm(scratch / "source", model, projector, progress=progress)
     else:
         if entry and entry.model_file and entry.projector_file:
@@ -90,12 +89,12 @@ def _fetch(name: str, scratch: Path, progress: Progress) -> None:
         else:
             pair = choose_pair(snapshot.files, quantization or None, repository)
         model, projector = (snapshot.download(file, scratch / "source", progress) for file in pair)
-    shelf.publish(name, model, projector, repository, snapshot.revision, scratch)
+    storage.publish(name, model, projector, repository, snapshot.revision, scratch)
 
 
 def _open_local(path: Path, projector: Path | None) -> ModelFiles:
     if path.is_dir():
-        return shelf.open_folder(path)
+        return storage.open_folder(path)
     check_is_gguf(path)
     if projector is None:
         beside = [file for file in path.parent.glob("*.gguf") if is_projector_name(file.name)]

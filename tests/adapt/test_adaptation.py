@@ -12,12 +12,12 @@ import pytest
 import torch
 
 from flb_edge import Cancelled, Captioner, FLBError, UsageError, load_image
-from flb_edge.adapt.tutor import Lesson
-from flb_edge.adapt.twin import Twin
-from flb_edge.decoding.contrast import log_softmax
-from flb_edge.decoding.lengths import PAPER_PROMPT
+from flb_edge.adapt.adapter import Episode
+from flb_edge.adapt.torch_model import TorchModel
 from flb_edge.decoding.methods import beam_search
-from flb_edge.engine.projector import Patch
+from flb_edge.decoding.rules.contrast import log_softmax
+from flb_edge.decoding.text.lengths import PAPER_PROMPT
+from flb_edge.engine.projector import ImageChunk
 from flb_edge.options import CaptionOptions
 from flb_edge.store.convert import convert_smolvlm
 from tests.engine.test_reference import download
@@ -33,7 +33,9 @@ REWARDS = [0.5, -0.2, -0.3]
 @pytest.fixture(scope="module")
 def real(smolvlm, smolvlm_files):
     with Captioner(smolvlm_files) as captioner:
-        captioner.ready_for(ADAPT).reader.projector.remember = smolvlm.model.reader.projector.remember
+        captioner._session.ready_for(
+            ADAPT
+        ).prompts.projector.remember = smolvlm._session.model.prompts.projector.remember
         yield captioner
 
 
@@ -45,43 +47,45 @@ def one_evaluator(evaluator):
         yield
 
 
-def in_llama_cpp(model, scene, answers):
+def in_llama_cpp(model, image_context, answers):
     """Each answer's log-probability."""
     starts = [(answer[:end], answer[end]) for answer in answers for end in range(len(answer))]
-    branches = [scene.ask(PAPER_PROMPT) for _ in starts]
+    branches = [image_context.ask(PAPER_PROMPT) for _ in starts]
     for branch, (start, _) in zip(branches, starts, strict=True):
         branch.extend(start)
     rows = read(model, *branches)
-    scene.close()
+    image_context.close()
     chances = iter(log_softmax(row)[token] for row, (_, token) in zip(rows, starts, strict=True))
     return np.array([sum(float(next(chances)) for _ in answer) for answer in answers])
 
 
 def first_logits(captioner):
-    with closing(captioner.model.look(load_image(CAT), "low")) as scene:
-        return read(captioner.model, scene.ask(PAPER_PROMPT))[0]
+    with closing(captioner._session.model.open_image(load_image(CAT), "low")) as image_context:
+        return read(captioner._session.model, image_context.ask(PAPER_PROMPT))[0]
 
 
 def test_the_gradient_agrees_with_finite_differences_in_llama_cpp_at_f32(tmp_path, smolvlm):
     files = tmp_path / "f32.gguf", tmp_path / "mmproj.gguf"
     convert_smolvlm(download("smolvlm-256m"), *files, matrices=gguf.GGMLQuantizationType.F32)
-    with Captioner(files[0], mmproj=smolvlm.files.projector) as exact:
-        model = exact.ready_for(ADAPT)
-        model.reader.projector.remember = smolvlm.model.reader.projector.remember
-        scene, gains = model.look(load_image(CAT), "low"), model.tutor.gains
-        answers, lesson = list(map(scene.vocabulary.encode, ANSWERS)), scene.lesson(ADAPT)
-        objective = lesson.objective(PAPER_PROMPT, answers, REWARDS)
+    with Captioner(files[0], mmproj=smolvlm._session.files.projector) as exact:
+        model = exact._session.ready_for(ADAPT)
+        model.prompts.projector.remember = smolvlm._session.model.prompts.projector.remember
+        image_context, norm_weights = model.open_image(load_image(CAT), "low"), model.adapter.norm_weights
+        answers, episode = list(map(image_context.vocabulary.encode, ANSWERS)), image_context.episode(ADAPT)
+        objective = episode.objective(PAPER_PROMPT, answers, REWARDS)
         objective.backward()
 
         def measured(direction, distance):
-            gains.write(
-                {name: old + distance * direction.get(name, 0) for name, old in gains.original.items()}
+            norm_weights.write(
+                {name: old + distance * direction.get(name, 0) for name, old in norm_weights.original.items()}
             )
-            return np.mean(in_llama_cpp(model, scene, answers) * REWARDS)
+            return np.mean(in_llama_cpp(model, image_context, answers) * REWARDS)
 
         assert measured({}, 0) == pytest.approx(objective.item(), abs=0.01)
         for part in ("attn_norm", "ffn_norm", "output_norm", "blk.0."):
-            gradient = {name: gain.grad.numpy() for name, gain in lesson.gains.items() if part in name}
+            gradient = {
+                name: gain.grad.numpy() for name, gain in episode.norm_weights.items() if part in name
+            }
             # Far enough to rise above the noise of the cache, which is 16-bit even at F32.
             distance = 0.05 / sum(np.sum(each**2) for each in gradient.values())
             rise = (measured(gradient, distance) - measured(gradient, -distance)) / 2
@@ -89,16 +93,18 @@ def test_the_gradient_agrees_with_finite_differences_in_llama_cpp_at_f32(tmp_pat
 
 
 def test_rewarded_beams_gain_probability_in_the_quantized_model(real):
-    model, options = real.model, CaptionOptions(method="adapt", max_tokens=8, beams=3)
-    scene = model.look(load_image(CAT), "low")
-    found = run_program(model, beam_search(scene.vocabulary, options).run(scene.ask(PAPER_PROMPT)))
+    model, options = real._session.model, CaptionOptions(method="adapt", max_tokens=8, beams=3)
+    image_context = model.open_image(load_image(CAT), "low")
+    found = run_program(
+        model, beam_search(image_context.vocabulary, options).run(image_context.ask(PAPER_PROMPT))
+    )
     beams = [list(beam.tokens) for beam, _ in found]
-    before = in_llama_cpp(model, scene, beams)
+    before = in_llama_cpp(model, image_context, beams)
     assert before == pytest.approx([beam.log_probability for beam, _ in found], abs=0.7)
     for favourite in (0, 2):
-        with closing(scene.lesson(options)) as lesson:
-            assert lesson.reinforce(PAPER_PROMPT, beams, (np.eye(3)[favourite] - 1 / 3).tolist()) > 0
-            gained = in_llama_cpp(model, scene, beams) - before
+        with closing(image_context.episode(options)) as episode:
+            assert episode.reinforce(PAPER_PROMPT, beams, (np.eye(3)[favourite] - 1 / 3).tolist()) > 0
+            gained = in_llama_cpp(model, image_context, beams) - before
         assert gained[favourite] > 0 and gained.argmax() == favourite
 
 
@@ -114,7 +120,7 @@ def test_logits_are_identical_after_an_adapted_photo(real, smolvlm, caplog):
 
 @pytest.mark.parametrize("fault", [RuntimeError, KeyboardInterrupt, Cancelled])
 def test_gains_come_back_after_a_fault(tiny, monkeypatch, fault):
-    before, reinforce = first_logits(tiny), Lesson.reinforce
+    before, reinforce = first_logits(tiny), Episode.reinforce
 
     def then_fail(*arguments):
         assert reinforce(*arguments) > 0
@@ -122,7 +128,7 @@ def test_gains_come_back_after_a_fault(tiny, monkeypatch, fault):
             raise fault
         return (tiny.cancel() if fault is Cancelled else signal.raise_signal(signal.SIGINT)) or 0
 
-    monkeypatch.setattr(Lesson, "reinforce", then_fail)
+    monkeypatch.setattr(Episode, "reinforce", then_fail)
     with pytest.raises(fault):
         tiny.caption(CAT, **BRIEF)
     assert np.array_equal(first_logits(tiny), before)
@@ -130,20 +136,20 @@ def test_gains_come_back_after_a_fault(tiny, monkeypatch, fault):
 
 def test_an_update_that_wrecks_the_model_costs_no_caption(tiny, monkeypatch, caplog):
     unadapted = tiny.caption(CAT, **BRIEF | {"steps": 0}).text
-    gains = tiny.model.tutor.gains
-    wrecked = {name: values * np.nan for name, values in gains.original.items()}
-    monkeypatch.setattr(Lesson, "reinforce", lambda *arguments: gains.write(wrecked) or 1.0)
+    norm_weights = tiny._session.model.adapter.norm_weights
+    wrecked = {name: values * np.nan for name, values in norm_weights.original.items()}
+    monkeypatch.setattr(Episode, "reinforce", lambda *arguments: norm_weights.write(wrecked) or 1.0)
     assert tiny.caption(CAT, **BRIEF).text == unadapted and "without words" in caplog.text
 
 
 def test_ctrl_c_cannot_leave_the_gains_half_restored(tiny):
-    before, gains = first_logits(tiny), tiny.ready_for(ADAPT).tutor.gains
-    gains.write({name: 2 * values for name, values in gains.original.items()})
+    before, norm_weights = first_logits(tiny), tiny._session.ready_for(ADAPT).adapter.norm_weights
+    norm_weights.write({name: 2 * values for name, values in norm_weights.original.items()})
     assert not np.array_equal(first_logits(tiny), before)
-    write = gains._write
-    gains._write = lambda *arguments: (signal.raise_signal(signal.SIGINT), write(*arguments))
+    write = norm_weights._write
+    norm_weights._write = lambda *arguments: (signal.raise_signal(signal.SIGINT), write(*arguments))
     with pytest.raises(KeyboardInterrupt):
-        gains.restore()
+        norm_weights.restore()
     assert np.array_equal(first_logits(tiny), before)
 
 
@@ -153,9 +159,9 @@ def test_photos_of_a_folder_do_not_see_each_others_gains_or_outlive_their_captio
     gc.collect()
     gc.disable()
     try:
-        pictures = sum(type(each) is Patch for each in gc.get_objects())
+        pictures = sum(type(each) is ImageChunk for each in gc.get_objects())
         together = [caption for _, caption in tiny.caption_many([CAT, COFFEE], **settings)]
-        assert sum(type(each) is Patch for each in gc.get_objects()) == pictures
+        assert sum(type(each) is ImageChunk for each in gc.get_objects()) == pictures
     finally:
         gc.enable()
     assert [(each.text, each.steps) for each in together] == [(each.text, each.steps) for each in alone]
@@ -198,7 +204,7 @@ def test_other_kinds_of_model_are_refused(tmp_path, architecture, tensor, words)
     writer.add_block_count(0)
     finish(writer, dict.fromkeys(["token_embd.weight", tensor], np.ones((2, 2))))
     with pytest.raises(UsageError, match=words):
-        Twin(tmp_path / "other.gguf")
+        TorchModel(tmp_path / "other.gguf")
 
 
 def test_refusals_leave_the_captioner_working(tiny, monkeypatch):
@@ -209,6 +215,6 @@ def test_refusals_leave_the_captioner_working(tiny, monkeypatch):
         patch.setattr(psutil, "virtual_memory", lambda: SimpleNamespace(available=0))
         tiny.caption(CAT, **BRIEF)
     with monkeypatch.context() as patch, pytest.raises(FLBError, match="cannot reach"):
-        patch.setattr("flb_edge.engine.gains._GET_TENSOR", "no_such_symbol")
+        patch.setattr("flb_edge.engine.norm_weights._GET_TENSOR", "no_such_symbol")
         tiny.caption(CAT, **BRIEF)
     assert tiny.caption(CAT, method="flb", max_tokens=8).text == before

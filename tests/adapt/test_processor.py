@@ -15,8 +15,8 @@ from transformers import (
 
 from flb_edge import FirstLogitBoost, load_image
 from flb_edge.adapt.processor import FLBLogitsProcessor
-from flb_edge.decoding.lengths import PAPER_PROMPT
 from flb_edge.decoding.methods import rule_for
+from flb_edge.decoding.text.lengths import PAPER_PROMPT
 from flb_edge.options import CaptionOptions
 from tests.engine.test_reference import download, reference_inputs
 from tests.support.helpers import COFFEE, read
@@ -56,15 +56,19 @@ def test_real_smolvlm_agrees_with_the_gguf_path(smolvlm):
         output_logits=True,
     )
     tokens = output.sequences[0, inputs["input_ids"].shape[1] :].tolist()
-    scene, rule = smolvlm.model.look(image, "low"), rule_for(CaptionOptions(method="flb", lam=0.5))
-    branch, gaps, boosts = scene.ask(PAPER_PROMPT), [], []
+    image_context, rule = (
+        smolvlm._session.model.open_image(image, "low"),
+        rule_for(CaptionOptions(method="flb", lam=0.5)),
+    )
+    branch, gaps, boosts = image_context.ask(PAPER_PROMPT), [], []
     for step, token in enumerate(tokens):
         gaps.append(
-            float(output.scores[step][0, token]) - rule(tokens[:step], read(smolvlm.model, branch))[token]
+            float(output.scores[step][0, token])
+            - rule(tokens[:step], read(smolvlm._session.model, branch))[token]
         )
         boosts.append(float(output.scores[step][0, token] - output.logits[step][0, token]))
         branch.extend([token])
-    scene.close()
+    image_context.close()
     assert np.median(np.abs(gaps)) < min(0.3, np.mean(np.abs(boosts)) / 2)
 
 

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from flb_edge import Caption, FLBError
 from flb_edge.collection.sidecars import TextSidecars
-from flb_edge.decoding.sentences import within_limit
+from flb_edge.decoding.text.sentences import within_limit
 from tests.runtime.test_gpu_faults import FAULTS, PRETEND_GPU
 from tests.support.helpers import (
     CAT,

@@ -9,10 +9,10 @@ import pytest
 from lxml import etree
 from PIL import ExifTags, Image
 
-from flb_edge.caption import Caption, Sighting
 from flb_edge.collection.walk import Photo
+from flb_edge.collection.write_options import WriteOptions
 from flb_edge.collection.xmp import XmpSidecars
-from flb_edge.options import WriteOptions
+from flb_edge.results import Caption, CheckedObject
 from tests.collection.test_folders import contents, summary
 from tests.support.helpers import cli
 
@@ -38,7 +38,7 @@ def tags(path):
 
 def write(photo, text=TEXT, objects=("dog", "tree"), model="m1", **options):
     caption = Caption(
-        text, "stop", model, "grounded", "cpu", 1, 1, tuple(Sighting(name, 1) for name in objects)
+        text, "stop", model, "grounded", "cpu", 1, 1, tuple(CheckedObject(name, 1) for name in objects)
     )
     return XmpSidecars(WriteOptions("xmp", **options), model).write(
         Photo(str(photo.parent), photo.name), caption

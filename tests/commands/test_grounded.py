@@ -15,7 +15,7 @@ from flb_edge import Captioner, load_image
 from flb_edge.decoding.grounded.verifier import Verifier
 from flb_edge.evaluation import tuning
 from flb_edge.options import Profile
-from flb_edge.store import hub, profiles, shelf
+from flb_edge.store import hub, profiles, storage
 from flb_edge.store.resolve import default_model
 from tests.evaluation.test_chair import lines
 from tests.support.helpers import CAT, COFFEE, assert_one_line, cli, run_program
@@ -23,10 +23,10 @@ from tests.support.helpers import CAT, COFFEE, assert_one_line, cli, run_program
 
 def test_the_model_tells_what_is_there_from_what_is_not(smolvlm):
     with (
-        closing(smolvlm.model.look(load_image(COFFEE), "low")) as scene,
-        closing(Verifier(scene)) as verifier,
+        closing(smolvlm._session.model.open_image(load_image(COFFEE), "low")) as image_context,
+        closing(Verifier(image_context)) as verifier,
     ):
-        answers = run_program(smolvlm.model, verifier.ask(["cup", "spoon", "giraffe"]))
+        answers = run_program(smolvlm._session.model, verifier.ask(["cup", "spoon", "giraffe"]))
     assert min(answers["cup"], answers["spoon"]) > 0 > answers["giraffe"]
 
 
@@ -58,9 +58,9 @@ def test_a_released_profile_opens_and_gets_the_catalogues_calibration(smolvlm_fi
 
 def test_a_machine_with_only_the_earlier_default_keeps_it(tiny_pair, empty_store, monkeypatch):
     def store(name):
-        with shelf.workshop(name) as scratch:
+        with storage.staging_folder(name) as scratch:
             model, projector = (Path(shutil.copy(file, scratch)) for file in tiny_pair)
-            shelf.publish(name, model, projector, "owner/repository", "main", scratch)
+            storage.publish(name, model, projector, "owner/repository", "main", scratch)
 
     assert default_model() == "smolvlm2-500m"
     monkeypatch.setattr(hub.Snapshot, "of", lambda repository: pytest.fail("a download was started"))
@@ -68,7 +68,7 @@ def test_a_machine_with_only_the_earlier_default_keeps_it(tiny_pair, empty_store
         store(name)
         assert json.loads(cli("caption", CAT, "--json").stdout)["model"] == name
         with Captioner() as captioner:
-            assert captioner.files.name == name
+            assert captioner._session.files.name == name
 
 
 def test_a_model_that_cannot_answer_steps_down_to_flb(tiny):
@@ -144,8 +144,8 @@ def test_tune_saves_a_profile_that_later_runs_use(smolvlm_files, empty_store, tm
     result = cli(*command)
     assert "grounded-greedy:confidence=0.7" in result.stdout and "saved" in result.stderr
     with Captioner(smolvlm_files.model) as captioner:
-        assert captioner.profile == Profile(confidence=0.7)
-        profiles.path_for(captioner.files).write_text("{")
+        assert captioner._session.profile == Profile(confidence=0.7)
+        profiles.path_for(captioner._session.files).write_text("{")
     assert_one_line(cli("caption", CAT, "--model", smolvlm_files.model), 1, "mend or delete it")
 
 

@@ -3,17 +3,17 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from flb_edge.decoding.methods import describe
-from flb_edge.decoding.sentences import ends_sentence
+from flb_edge.decoding.text.sentences import ends_sentence
 from flb_edge.errors import InputError
 from flb_edge.options import CaptionOptions
-from tests.support.scripted import Scene
+from tests.support.scripted import ImageContext
 
 STORY = " A dog runs. The sun is out. Two birds sing. Grass grows. A kite flies. Nobody minds."
 
 
 def write(text, **options):
-    scene = Scene(text)
-    written, pieces = scene.run(describe(scene, CaptionOptions(method="flb", **options)))
+    image_context = ImageContext(text)
+    written, pieces = image_context.run(describe(image_context, CaptionOptions(method="flb", **options)))
     assert "".join(pieces) == written.text
     return written
 

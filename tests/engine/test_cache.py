@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from flb_edge import Captioner, load_image
-from flb_edge.decoding.steps import View
+from flb_edge.decoding.interface import View
 from flb_edge.engine.context import Context, Size
 from tests.support import tiny_llava
 from tests.support.helpers import CAT, COFFEE, read
@@ -24,7 +24,7 @@ def recurrent_model(tmp_path_factory):
 def twins(request):
     file = request.getfixturevalue(request.param)
     with Captioner(file, threads=1) as first, Captioner(file, threads=1) as second:
-        yield first.model, second.model
+        yield first._session.model, second._session.model
 
 
 @pytest.fixture
@@ -44,11 +44,11 @@ def counts(monkeypatch):
 
 
 def afresh(model, photo, tokens):
-    scene = model.look(photo, "low")
-    branch = scene.ask("?")
+    image_context = model.open_image(photo, "low")
+    branch = image_context.ask("?")
     branch.tokens = list(tokens)
     (logits,) = read(model, branch)
-    scene.close()
+    image_context.close()
     return logits
 
 
@@ -56,8 +56,10 @@ def afresh(model, photo, tokens):
 def test_any_history_of_changes_gives_the_logits_of_a_fresh_start(twins, changes, size):
     model, reference = twins
     model.cache.usual_size = size
-    scenes = [model.look(photo, "low") for photo in PHOTOS]
-    branches = [(photo, scene.ask("?")) for photo, scene in zip(PHOTOS, scenes, strict=True)]
+    image_contexts = [model.open_image(photo, "low") for photo in PHOTOS]
+    branches = [
+        (photo, image_context.ask("?")) for photo, image_context in zip(PHOTOS, image_contexts, strict=True)
+    ]
     for change, which, amount in changes:
         photo, branch = branches[which % len(branches)]
         if change == "extend":
@@ -71,34 +73,36 @@ def test_any_history_of_changes_gives_the_logits_of_a_fresh_start(twins, changes
         else:
             read(model, *[branch for _, branch in branches[which % 2 :: amount]])
     together = read(model, *[branch for _, branch in branches])
-    for scene in scenes:
-        scene.close()
+    for image_context in image_contexts:
+        image_context.close()
     for (photo, branch), logits in zip(branches, together, strict=True):
         assert logits == pytest.approx(afresh(reference, photo, branch.tokens), abs=0.1)
 
 
 def test_pictures_and_views_give_different_logits(tiny):
-    scenes = [tiny.model.look(photo, "low") for photo in PHOTOS]
+    image_contexts = [tiny._session.model.open_image(photo, "low") for photo in PHOTOS]
     views = [View(), View(blind=True), View(noise=(500, 0)), View(noise=(500, 1)), View(preface="Squint.")]
-    rows = read(tiny.model, scenes[1].ask("?"), *[scenes[0].ask("?", view) for view in views])
+    rows = read(
+        tiny._session.model, image_contexts[1].ask("?"), *[image_contexts[0].ask("?", view) for view in views]
+    )
     assert min(np.abs(a - b).max() for i, a in enumerate(rows) for b in rows[:i]) > 0.2
 
 
 def test_what_branches_share_is_computed_once(tiny, counts):
-    scene = tiny.model.look(PHOTOS[0], "low")
-    trunk = scene.ask("?")
-    read(tiny.model, trunk)
+    image_context = tiny._session.model.open_image(PHOTOS[0], "low")
+    trunk = image_context.ask("?")
+    read(tiny._session.model, trunk)
     counts.clear()
     forks = [trunk.fork() for _ in range(3)]
     for fork, last in zip(forks, (272, 272, 273), strict=True):
         fork.extend([270, 271, last])
-    read(tiny.model, *forks)
+    read(tiny._session.model, *forks)
     assert counts == [4]
 
 
 def test_a_recurrent_model_reads_its_text_again_only_once_however_often_it_goes_back(recurrent, counts):
-    draft = recurrent.model.look(PHOTOS[0], "low").ask("?")
-    read(recurrent.model, draft)
+    draft = recurrent._session.model.open_image(PHOTOS[0], "low").ask("?")
+    read(recurrent._session.model, draft)
     asked = len(draft.tokens)
     counts.clear()
     for _ in range(8):  # sentences, each kept at its third try
@@ -106,25 +110,25 @@ def test_a_recurrent_model_reads_its_text_again_only_once_however_often_it_goes_
             draft.rewind(12 if attempt else 0)
             for _ in range(12):
                 draft.extend([270 + attempt])
-                read(recurrent.model, draft)
+                read(recurrent._session.model, draft)
     assert sum(counts) <= 8 * 3 * 12 + len(draft.tokens) and len(draft.tokens) == asked + 8 * 12
 
 
 def test_a_recurrent_models_side_questions_share_their_start(recurrent, counts):
-    scene = recurrent.model.look(PHOTOS[0], "low")
-    questions = [scene.ask(f"Can you clearly see any {thing}?") for thing in ("dog", "cat", "table")]
-    read(recurrent.model, *questions[:2])
+    image_context = recurrent._session.model.open_image(PHOTOS[0], "low")
+    questions = [image_context.ask(f"Can you clearly see any {thing}?") for thing in ("dog", "cat", "table")]
+    read(recurrent._session.model, *questions[:2])
     for question in questions[:2]:
         question.close()
     counts.clear()
-    read(recurrent.model, questions[2])
+    read(recurrent._session.model, questions[2])
     assert sum(counts) < len(questions[2].tokens) - len("Can you clearly see any")
 
 
 def test_snapshots_give_way_and_never_make_the_cache_grow(recurrent):
-    model = recurrent.model
-    scene = model.look(PHOTOS[0], "low")
-    draft = scene.ask("?")
+    model = recurrent._session.model
+    image_context = model.open_image(PHOTOS[0], "low")
+    draft = image_context.ask("?")
     read(model, draft)
     context = model.cache.context
     for step in range(60):
@@ -133,7 +137,7 @@ def test_snapshots_give_way_and_never_make_the_cache_grow(recurrent):
         draft.rewind(4)
         (last,) = read(model, draft)
     assert model.cache.context is context
-    scene.close()
+    image_context.close()
     assert last == pytest.approx(afresh(model, PHOTOS[0], draft.tokens), abs=0.1)
 
 
@@ -142,13 +146,13 @@ def test_the_cache_grows_and_then_shrinks_back(twins):
     model.cache.usual_size = Size()
     afresh(model, PHOTOS[0], [270])
     usual = model.cache.context.size
-    scene = model.look(PHOTOS[0], "low")
-    branches = [scene.ask("?") for _ in range(50)]
+    image_context = model.open_image(PHOTOS[0], "low")
+    branches = [image_context.ask("?") for _ in range(50)]
     read(model, branches[0])
     for number, branch in enumerate(branches):
         branch.extend([4 + number] * 30)
     last = read(model, *branches)[-1]
-    scene.close()
+    image_context.close()
     assert model.cache.context.size.cells > max(1500, usual.cells)
     assert last == pytest.approx(afresh(reference, PHOTOS[0], branches[-1].tokens), abs=0.1)
     afresh(model, PHOTOS[0], [270])

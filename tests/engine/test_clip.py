@@ -15,6 +15,6 @@ def test_a_patch_of_llavas_picture_reaches_its_own_token(tmp_path, description, 
     marked.paste("red", (28, 14, 42, 28))  # the seventh of 4 by 4
     model, _ = tiny_llava.write_pair(tmp_path, description=description)
     with Captioner(model, threads=1) as captioner:
-        look = captioner.model.reader.projector.look
+        look = captioner._session.model.prompts.projector.prepare
         before, after = (look(image, "low").parts[0].embedding for image in (plain, marked))
     assert np.linalg.norm(after - before, axis=1).argmax() == row

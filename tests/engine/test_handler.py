@@ -175,13 +175,13 @@ def test_a_stock_llama_and_the_batched_loop_see_the_same_logits(smolvlm, smolvlm
     llama = Llama(
         str(smolvlm_files.model), chat_handler=handler, verbose=False, n_threads=2, n_threads_batch=2
     )
-    handler.reader(llama).projector.remember = smolvlm.model.reader.projector.remember
+    handler.reader(llama).projector.remember = smolvlm._session.model.prompts.projector.remember
     assert "cat" in say(llama, max_tokens=24, logits_processor=spy(steps)).lower()
     llama.close()
-    scene = smolvlm.model.look(load_image(CAT), "low")
-    branches = [scene.ask(question) for question in ("What colour is it?", "Describe.", "Describe.")]
+    image_context = smolvlm._session.model.open_image(load_image(CAT), "low")
+    branches = [image_context.ask(question) for question in ("What colour is it?", "Describe.", "Describe.")]
     branches[2].extend([int(steps[0].argmax())])
-    other, first, second = read(smolvlm.model, *branches)
-    scene.close()
+    other, first, second = read(smolvlm._session.model, *branches)
+    image_context.close()
     assert kl(steps[0], first) < 0.02 and kl(steps[1], second) < 0.02
     assert kl(steps[0], other) > 0.5

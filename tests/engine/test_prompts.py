@@ -4,8 +4,8 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from flb_edge import Captioner, FLBError
-from flb_edge.decoding.steps import View
-from flb_edge.engine.projector import Patch
+from flb_edge.decoding.interface import View
+from flb_edge.engine.projector import ImageChunk
 from flb_edge.engine.templates import Turn
 from tests.support import tiny_llava
 
@@ -18,13 +18,15 @@ TEMPLATE = "{{ bos_token }}{% for m in messages %}<|turn|>{{ m.role }}: CONTENT{
 
 
 def spelled(captioner, items):
-    detokenize = captioner.model.llama.detokenize
-    return "".join("<IMG>" if isinstance(i, Patch) else detokenize([i], special=True).decode() for i in items)
+    detokenize = captioner._session.model.llama.detokenize
+    return "".join(
+        "<IMG>" if isinstance(i, ImageChunk) else detokenize([i], special=True).decode() for i in items
+    )
 
 
 def prompt_of(captioner, *turns):
-    reader = captioner.model.reader
-    picture = reader.projector.look(SQUARE, "low")
+    reader = captioner._session.model.prompts
+    picture = reader.projector.prepare(SQUARE, "low")
     prompt = reader.prompt(
         [Turn(role, [picture if p is SQUARE else p for p in parts]) for role, *parts in turns]
     )
@@ -101,7 +103,7 @@ SPECIAL = [
 
 @given(st.lists(st.sampled_from([*SPECIAL, "\n", "é猫", "\0", "a "]), min_size=1, max_size=6).map("".join))
 def test_special_tokens_in_a_users_text_stay_text(smolvlm, text):
-    vocabulary = smolvlm.model.reader.vocabulary
+    vocabulary = smolvlm._session.model.prompts.vocabulary
     tokens = vocabulary.encode(text)
     assert vocabulary.decode(tokens) == text  # a control token would decode to nothing
     plain, loaded = (prompt_of(smolvlm, ("user", question)) for question in ("x", text))
@@ -112,8 +114,8 @@ def test_special_tokens_in_a_users_text_stay_text(smolvlm, text):
 
 def test_the_disturbance_replaces_a_system_prompt_or_comes_before_the_image(tiny, smolvlm):
     def opening(captioner, view):
-        branch = captioner.model.look(SQUARE, "low").ask("Well?", view)
-        return spelled(captioner, [*branch.stem.head, *branch.tokens])
+        branch = captioner._session.model.open_image(SQUARE, "low").ask("Well?", view)
+        return spelled(captioner, [*branch.prefix.head, *branch.tokens])
 
     assert opening(tiny, View(preface="Be vague.")).startswith("<s> Be vague. USER: <IMG>")
     assert opening(smolvlm, View(preface="Be vague.")).startswith("<|im_start|>User: Be vague.<fake_token")

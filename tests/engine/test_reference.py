@@ -9,8 +9,8 @@ from huggingface_hub import snapshot_download
 from transformers import AutoModelForImageTextToText, AutoProcessor, AutoTokenizer
 
 from flb_edge import Captioner, load_image
-from flb_edge.decoding.lengths import PAPER_PROMPT
-from flb_edge.engine.projector import Patch
+from flb_edge.decoding.text.lengths import PAPER_PROMPT
+from flb_edge.engine.projector import ImageChunk
 from flb_edge.store.catalogue import catalogue
 from flb_edge.store.convert import convert_smolvlm
 from tests.support.helpers import COFFEE, kl, read
@@ -36,9 +36,9 @@ def reference_inputs(processor, image, detail):
 
 
 def first_logits(captioner, image):
-    scene = captioner.model.look(image, "low")
-    (logits,) = read(captioner.model, scene.ask(PAPER_PROMPT))
-    scene.close()
+    image_context = captioner._session.model.open_image(image, "low")
+    (logits,) = read(captioner._session.model, image_context.ask(PAPER_PROMPT))
+    image_context.close()
     return logits
 
 
@@ -46,9 +46,11 @@ def first_logits(captioner, image):
 @pytest.mark.parametrize("detail", SETTINGS)
 def test_prompt_token_ids(processor, smolvlm, detail, size):
     image = load_image(COFFEE).resize(size)
-    branch = smolvlm.model.look(image, detail).ask(PAPER_PROMPT)
+    branch = smolvlm._session.model.open_image(image, detail).ask(PAPER_PROMPT)
     placeholder = [processor.tokenizer.convert_tokens_to_ids("<image>")]
-    ours = [t for i in branch.stem.head for t in (placeholder * i.cells if isinstance(i, Patch) else [i])]
+    ours = [
+        t for i in branch.prefix.head for t in (placeholder * i.cells if isinstance(i, ImageChunk) else [i])
+    ]
     assert ours + branch.tokens == reference_inputs(processor, image, detail)["input_ids"][0].tolist()
 
 

@@ -62,7 +62,7 @@ def test_positions_sentence_starts_and_entropy(chair):
 
 
 def test_the_ablations_keep_only_their_tokens(smolvlm):
-    vocabulary = smolvlm.model.reader.vocabulary
+    vocabulary = smolvlm._session.model.prompts.vocabulary
     the, nouns = (
         {vocabulary.decode([int(t)]) for t in np.flatnonzero(boosted_tokens(vocabulary, a))}
         for a in ("flb-the", "flb-nouns")

@@ -11,11 +11,11 @@ from llama_cpp import Llama
 from PIL import Image, ImageOps
 
 from flb_edge import Captioner, FLBChatHandler, load_image
-from flb_edge.decoding.steps import View
+from flb_edge.decoding.interface import View
+from flb_edge.decoding.messages import Message
 from flb_edge.engine import clip, tiles
 from flb_edge.engine.context import Size
-from flb_edge.engine.projector import Patch
-from flb_edge.messages import Message
+from flb_edge.engine.projector import ImageChunk
 from tests.families.references import WINDOW
 from tests.runtime import rpc
 from tests.support.helpers import CAT, COFFEE, ROCKET, ROOT, about, read
@@ -42,7 +42,7 @@ def words(count, seed=0):
 def ids(reference, head, tail):
     placeholder = [reference.model.config.image_token_id]
     return [
-        t for item in head for t in (placeholder * item.cells if isinstance(item, Patch) else [item])
+        t for item in head for t in (placeholder * item.cells if isinstance(item, ImageChunk) else [item])
     ] + tail
 
 
@@ -54,10 +54,10 @@ def difference(ours, theirs):
 def difference_over_steps(captioner, reference, detail="low"):
     more = words(4)
     expected = reference.logits(reference.inputs([asking()], [LARGE], detail), more)
-    with closing(captioner.model.look(LARGE, detail)) as scene:
-        branch, found = scene.ask(QUESTION), []
+    with closing(captioner._session.model.open_image(LARGE, detail)) as image_context:
+        branch, found = image_context.ask(QUESTION), []
         for token in (*more, 0):
-            found += read(captioner.model, branch)
+            found += read(captioner._session.model, branch)
             branch.extend([token])
     return max(map(difference, found, expected))
 
@@ -66,9 +66,9 @@ def difference_over_steps(captioner, reference, detail="low"):
 def test_prompt_ids(captioner, reference, detail):
     for size in [(600, 400), (427, 640), (512, 512), (257, 27), (2048, 256), (1025, 513), (2048, 1536)]:
         image = PHOTO.resize(size)
-        branch = captioner.model.look(image, detail).ask(QUESTION)
+        branch = captioner._session.model.open_image(image, detail).ask(QUESTION)
         expected = reference.inputs([asking()], [image], detail)["input_ids"][0].tolist()
-        assert ids(reference, branch.stem.head, branch.tokens) == expected, size
+        assert ids(reference, branch.prefix.head, branch.tokens) == expected, size
 
 
 @pytest.mark.parametrize("detail", ["low", "medium"])
@@ -80,12 +80,12 @@ def test_logits_over_several_steps(captioner, reference, name, detail):
 
 def test_logits_through_forks_rewinds_and_side_questions(captioner, reference, name):
     """Two pictures share the cache, and the text grows past Gemma's sliding window."""
-    scenes = [(captioner.model.look(image, "low"), image) for image in (PHOTO, OTHER)]
+    image_contexts = [(captioner._session.model.open_image(image, "low"), image) for image in (PHOTO, OTHER)]
     origins, found = {}, []
 
     def ask(which, question):
-        branch = scenes[which][0].ask(question)
-        origins[branch] = reference.inputs([asking(question)], [scenes[which][1]]), len(branch.tokens)
+        branch = image_contexts[which][0].ask(question)
+        origins[branch] = reference.inputs([asking(question)], [image_contexts[which][1]]), len(branch.tokens)
         return branch
 
     def fork(branch, tokens):
@@ -94,7 +94,7 @@ def test_logits_through_forks_rewinds_and_side_questions(captioner, reference, n
         return twig
 
     def check(*branches):
-        for branch, logits in zip(branches, read(captioner.model, *branches), strict=True):
+        for branch, logits in zip(branches, read(captioner._session.model, *branches), strict=True):
             inputs, asked = origins[branch]
             found.append(difference(logits, reference.logits(inputs, branch.tokens[asked:])[-1]))
 
@@ -123,14 +123,17 @@ def test_a_conversation_about_two_pictures(captioner, reference):
     ]
     same = [{"role": "system", "content": "Be brief."}, asking(), {"role": "assistant", "content": "A cup."}]
     inputs = reference.inputs([*same, asking("And this one?\n")], [PHOTO, OTHER])
-    prompt = captioner.model.reader.read(messages, "low")
+    prompt = captioner._session.model.prompts.read(messages, "low")
     assert ids(reference, prompt.head, prompt.tail) == inputs["input_ids"][0].tolist()
-    (logits,) = read(captioner.model, captioner.model.stage().begin(prompt))
+    (logits,) = read(captioner._session.model, captioner._session.model.prompt_context().begin(prompt))
     assert difference(logits, reference.logits(inputs)[0]) < TOLERANCE
 
 
 def test_the_view_without_the_picture(captioner, reference):
-    (logits,) = read(captioner.model, captioner.model.look(PHOTO, "low").ask(QUESTION, View(blind=True)))
+    (logits,) = read(
+        captioner._session.model,
+        captioner._session.model.open_image(PHOTO, "low").ask(QUESTION, View(blind=True)),
+    )
     inputs = reference.inputs([{"role": "user", "content": QUESTION}], [])
     assert difference(logits, reference.logits(inputs)[0]) < TOLERANCE
 
@@ -176,25 +179,27 @@ def test_offloading_agrees_with_the_cpu(families, name, tmp_path):
 @pytest.mark.parametrize("is_guarded", [True, False])
 def test_going_back_to_where_the_sliding_window_has_passed(captioner, reference, is_guarded, monkeypatch):
     if not is_guarded:
-        monkeypatch.setattr(captioner.model.cache, "_window", 0)
-    captioner.model.cache.usual_size = Size(cells=2048)
-    branch = captioner.model.look(PHOTO, "low").ask(QUESTION)
+        monkeypatch.setattr(captioner._session.model.cache, "_window", 0)
+    captioner._session.model.cache.usual_size = Size(cells=2048)
+    branch = captioner._session.model.open_image(PHOTO, "low").ask(QUESTION)
     asked, neighbour = len(branch.tokens), branch.fork()
     neighbour.extend(words(5, seed=1))
     branch.extend(words(WINDOW + 100))
-    read(captioner.model, neighbour, branch)
+    read(captioner._session.model, neighbour, branch)
     neighbour.rewind(5)  # llama.cpp looks for free cells from here on, and so comes to the branch's oldest
     neighbour.extend(words(90, seed=2))
-    read(captioner.model, neighbour)
+    read(captioner._session.model, neighbour)
     branch.rewind(150)
-    (logits,) = read(captioner.model, branch)
+    (logits,) = read(captioner._session.model, branch)
     expected = reference.logits(reference.inputs([asking()], [PHOTO]), branch.tokens[asked:])[-1]
     assert (difference(logits, expected) < TOLERANCE) == is_guarded
 
 
 def one_position_too_many(patch):
-    make = Patch.__init__
-    patch.setattr(Patch, "__init__", lambda p, *a: make(p, *a) or setattr(p, "positions", p.positions + 1))
+    make = ImageChunk.__init__
+    patch.setattr(
+        ImageChunk, "__init__", lambda p, *a: make(p, *a) or setattr(p, "positions", p.positions + 1)
+    )
 
 
 def causal_mask(patch):
@@ -205,8 +210,8 @@ def causal_mask(patch):
             self.needs_one_batch = False
             feed(self, context, sequence, position)
 
-    feed = Patch.feed
-    patch.setattr(Patch, "feed", token_by_token)
+    feed = ImageChunk.feed
+    patch.setattr(ImageChunk, "feed", token_by_token)
 
 
 def shrunk_to_512(patch):

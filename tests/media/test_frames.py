@@ -17,11 +17,15 @@ def noisy(image, seed):
 
 
 @given(st.lists(st.integers(0, 2), min_size=1, max_size=12), st.integers(1, 5))
-def test_no_scene_is_chosen_twice_and_none_is_left_out_while_there_is_room(scenes, count):
-    frames = [noisy(SCENES[scene], seed) for seed, scene in enumerate(scenes)]
+def test_no_scene_is_chosen_twice_and_none_is_left_out_while_there_is_room(image_contexts, count):
+    frames = [noisy(SCENES[image_context], seed) for seed, image_context in enumerate(image_contexts)]
     chosen = choose_frames(frames, count)
     assert chosen == sorted(chosen) and most_typical(frames) in chosen
-    assert len(chosen) == len({scenes[index] for index in chosen}) == min(count, len(set(scenes)))
+    assert (
+        len(chosen)
+        == len({image_contexts[index] for index in chosen})
+        == min(count, len(set(image_contexts)))
+    )
 
 
 def test_a_small_figure_in_one_of_88_still_frames_is_found():

@@ -26,9 +26,9 @@ PLACEMENTS = {
 
 def logits(model):
     """Eight steps along one text, then a fork that is rewound beside its source."""
-    with closing(model.look(load_image(CAT), "low")) as scene:
-        branch, rows = scene.ask("Describe this image."), []
-        for token in scene.ask("a big red cat sits on the table").tokens[-12:-4]:
+    with closing(model.open_image(load_image(CAT), "low")) as image_context:
+        branch, rows = image_context.ask("Describe this image."), []
+        for token in image_context.ask("a big red cat sits on the table").tokens[-12:-4]:
             rows += read(model, branch)
             branch.extend([token])
         fork = branch.fork()
@@ -39,7 +39,7 @@ def logits(model):
 def run(name, log, **options):
     log.buffer.clear()
     with Captioner(name, threads=1, **options) as captioner:
-        rows, caption = logits(captioner.model), captioner.caption(CAT, max_tokens=24)
+        rows, caption = logits(captioner._session.model), captioner.caption(CAT, max_tokens=24)
     lines = "\n".join(record.getMessage() for record in log.buffer)
     return rows, {
         "device": caption.device,

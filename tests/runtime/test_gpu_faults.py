@@ -5,9 +5,10 @@ from functools import partial
 
 import pytest
 
-from flb_edge import Captioner
 from flb_edge.engine import build
-from flb_edge.options import CaptionOptions, DeviceOptions
+from flb_edge.options import CaptionOptions
+from flb_edge.runtime.device_options import DeviceOptions
+from flb_edge.runtime.session import Session
 from flb_edge.runtime.supervisor import Supervisor
 from tests.support.helpers import CAT, COFFEE, assert_one_line, at_startup, cli, json_lines, run_cli
 
@@ -79,8 +80,8 @@ def test_a_job_may_be_dropped_after_its_child_has_gone(tiny, monkeypatch, tmp_pa
     """As when Ctrl-C or a closed pipe ends a command while it prints."""
     monkeypatch.setattr(build, "gpu_backends", lambda: ["cuda"])
     monkeypatch.setenv("PYTHONPATH", at_startup(tmp_path, PRETEND_GPU.replace("FAULT", "pass"))["PYTHONPATH"])
-    with closing(Supervisor(tiny.files, DeviceOptions(threads=1))) as supervisor:
-        events = supervisor.run(partial(Captioner.write, image=CAT, options=CaptionOptions()))
+    with closing(Supervisor(tiny._session.files, DeviceOptions(threads=1))) as supervisor:
+        events = supervisor.run(partial(Session.write, image=CAT, options=CaptionOptions()))
         assert next(events) and supervisor.device == "cuda0"
     events.close()
 

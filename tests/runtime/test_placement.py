@@ -11,8 +11,8 @@ from flb_edge.engine import devices
 from flb_edge.engine.context import count_layers
 from flb_edge.engine.devices import Gpu
 from flb_edge.errors import EngineError
-from flb_edge.options import DeviceOptions
 from flb_edge.runtime import placement
+from flb_edge.runtime.device_options import DeviceOptions
 from tests.support.helpers import CAT
 
 MIB = 2**20
@@ -92,7 +92,9 @@ def test_weights_are_not_mapped_for_an_integrated_gpu(monkeypatch, tiny_model, i
     monkeypatch.setattr(devices, "gpus", lambda: [gpu(8000, is_integrated=is_integrated)])
     with Captioner(tiny_model, threads=1) as captioner:
         assert captioner.device == "cuda0"
-        assert captioner.model.llama.model_params.load_mode == getattr(llama_cpp, f"LLAMA_LOAD_MODE_{mode}")
+        assert captioner._session.model.llama.model_params.load_mode == getattr(
+            llama_cpp, f"LLAMA_LOAD_MODE_{mode}"
+        )
 
 
 def test_a_full_gpu_falls_back_unless_it_was_demanded(monkeypatch, tiny_model, caplog):

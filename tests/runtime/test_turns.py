@@ -82,9 +82,9 @@ def test_cancel_reaches_paused_running_and_waiting_calls(tiny, texts):
     tiny.cancel()
     with pytest.raises(Cancelled):
         next(stream)
-    with ThreadPoolExecutor(2) as pool, tiny.exclusive():
+    with ThreadPoolExecutor(2) as pool, tiny._session.exclusive():
         waiters = [pool.submit(tiny.caption, CAT) for _ in range(2)]
-        while len(tiny.turns._queue) < 3:
+        while len(tiny._session.turns._queue) < 3:
             time.sleep(0.01)
         tiny.cancel()
         assert all(isinstance(waiter.exception(30), Cancelled) for waiter in waiters)
@@ -179,7 +179,7 @@ def inherited(): return text(captioner)
 build.gpu_backends = list
 with Captioner(sys.argv[1], threads=2, device="cpu") as captioner:
     assert text(captioner) == forked(inherited) == text(captioner)
-    with captioner.exclusive():
+    with captioner._session.exclusive():
         print(refusal(inherited))
 assert forked(new) == new()
 build.gpu_backends = lambda: ["cuda"]

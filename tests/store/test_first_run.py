@@ -3,7 +3,7 @@ import shutil
 import pytest
 
 from flb_edge import Captioner
-from flb_edge.store import convert, hub, shelf
+from flb_edge.store import convert, hub, storage
 from tests.engine.test_reference import download
 
 
@@ -26,4 +26,4 @@ def test_an_interrupted_conversion_leaves_no_model_and_reports_progress(empty_st
     with pytest.raises(KeyboardInterrupt):
         Captioner("smolvlm-256m", progress=interrupt)
     assert stages == [("quantizing the model", True)] * 5
-    assert shelf.stored_folders() == []
+    assert storage.stored_folders() == []

@@ -10,7 +10,7 @@ from types import SimpleNamespace
 import pytest
 
 from flb_edge import Captioner, FLBError
-from flb_edge.store import shelf
+from flb_edge.store import storage
 from flb_edge.store.gguf_files import choose_pair
 from flb_edge.store.resolve import pull
 from tests.support.helpers import (
@@ -91,7 +91,7 @@ def test_a_killed_download_leaves_no_model_and_is_finished_later(hub):
     assert hub.halfway.wait(60)
     process.kill()
     process.communicate()
-    assert shelf.stored_folders() == []
+    assert storage.stored_folders() == []
     hub.go_on.set()
     assert run_cli("caption", CAT, "--model", REPOSITORY, env=hub.env).returncode == 0
     assert hub.downloads.count("tiny-Q4_K_M.gguf") == 1
@@ -120,14 +120,14 @@ def test_downloads_can_be_forbidden(hub):
 
 @pytest.fixture
 def stored(tiny_pair, empty_store):
-    with shelf.workshop(REPOSITORY) as scratch:
+    with storage.staging_folder(REPOSITORY) as scratch:
         model, projector = (shutil.copy(file, scratch / file.name) for file in tiny_pair)
-        shelf.publish(REPOSITORY, model, projector, REPOSITORY, REVISION, scratch)
-    return shelf.folder_for(REPOSITORY)
+        storage.publish(REPOSITORY, model, projector, REPOSITORY, REVISION, scratch)
+    return storage.folder_for(REPOSITORY)
 
 
 def test_a_cut_off_model_is_refused_and_pull_repairs_it(stored, hub):
-    projector = stored / shelf.PROJECTOR
+    projector = stored / storage.PROJECTOR
     projector.write_bytes(projector.read_bytes()[:-1])
     assert_one_line(cli("caption", CAT, "--model", REPOSITORY), 1, "cut off")
     assert "damaged" in cli("models").stdout
@@ -135,7 +135,7 @@ def test_a_cut_off_model_is_refused_and_pull_repairs_it(stored, hub):
     assert cli("caption", CAT, "--model", REPOSITORY).exit_code == 0
 
 
-@pytest.mark.parametrize("file", [shelf.MODEL, shelf.PROJECTOR])
+@pytest.mark.parametrize("file", [storage.MODEL, storage.PROJECTOR])
 def test_damage_that_keeps_the_size_is_not_exported_and_pull_repairs_it(file, stored, hub, tmp_path):
     intact = (stored / file).read_bytes()
     zero_the_middle(stored / file)
@@ -156,17 +156,17 @@ def test_a_download_with_the_wrong_digest_is_not_stored_or_reused(hub):
     hub.files["mmproj-F16.gguf"] = intact[:-1] + b"?"
     result = run_cli("models", "pull", REPOSITORY, env=hub.env)
     assert result.returncode == 1 and result.stderr.endswith("mmproj-F16.gguf arrives damaged\n")
-    assert shelf.stored_folders() == []
+    assert storage.stored_folders() == []
     hub.files["mmproj-F16.gguf"] = intact
     assert run_cli("models", "pull", REPOSITORY, env=hub.env).returncode == 0
-    assert (shelf.folder_for(REPOSITORY) / shelf.PROJECTOR).read_bytes() == intact
+    assert (storage.folder_for(REPOSITORY) / storage.PROJECTOR).read_bytes() == intact
 
 
 @pytest.mark.parametrize("field", ["name", "repository", "revision", "sizes", "sha256", "format"])
 def test_a_manifest_with_a_field_of_the_wrong_kind_is_one_line(field, stored, tmp_path):
-    fields = json.loads((stored / shelf.MANIFEST).read_text())
-    for wrong in (None, [], {}, "\ud800", dict.fromkeys([shelf.MODEL, shelf.PROJECTOR])):
-        (stored / shelf.MANIFEST).write_text(json.dumps(fields | {field: wrong}))
+    fields = json.loads((stored / storage.MANIFEST).read_text())
+    for wrong in (None, [], {}, "\ud800", dict.fromkeys([storage.MODEL, storage.PROJECTOR])):
+        (stored / storage.MANIFEST).write_text(json.dumps(fields | {field: wrong}))
         for command in (
             ("caption", CAT, "--model", REPOSITORY),
             ("models", "export", REPOSITORY, tmp_path),
@@ -186,7 +186,7 @@ def test_a_model_is_carried_to_a_machine_with_no_network(stored, tmp_path):
 
 def test_a_damaged_copy_is_not_imported(stored, tmp_path):
     copy = shutil.copytree(stored, tmp_path / "copy")
-    (copy / shelf.MODEL).write_bytes((copy / shelf.MODEL).read_bytes()[:-1] + b"?")
+    (copy / storage.MODEL).write_bytes((copy / storage.MODEL).read_bytes()[:-1] + b"?")
     assert_one_line(cli("models", "import", copy), 1, "copy it again")
     assert cli("caption", CAT, "--model", REPOSITORY).exit_code == 0
 

@@ -13,7 +13,7 @@ import skimage
 from click.testing import CliRunner
 
 from flb_edge.commands.main import main
-from flb_edge.decoding.steps import Read
+from flb_edge.decoding.interface import Read
 
 ROOT = Path(__file__).parents[2]
 _SAMPLES = Path(skimage.__file__).parent / "data"

@@ -5,7 +5,7 @@ import re
 
 import numpy as np
 
-from flb_edge.decoding.steps import Draw, Say, Together
+from flb_edge.decoding.interface import Draw, Say, Together
 
 END = "<end>"
 
@@ -31,24 +31,29 @@ class Vocabulary:
 class Branch:
     room = 10_000
 
-    def __init__(self, scene, question, view, tokens=()):
-        self.scene, self.question, self.view, self.tokens = scene, question, view, list(tokens)
-        scene.open.add(self)
+    def __init__(self, image_context, question, view, tokens=()):
+        self.image_context, self.question, self.view, self.tokens = (
+            image_context,
+            question,
+            view,
+            list(tokens),
+        )
+        image_context.open.add(self)
 
     def extend(self, tokens):
         self.tokens += tokens
 
     def fork(self):
-        return Branch(self.scene, self.question, self.view, self.tokens)
+        return Branch(self.image_context, self.question, self.view, self.tokens)
 
     def rewind(self, count):
         del self.tokens[len(self.tokens) - count :]
 
     def close(self):
-        self.scene.open.discard(self)
+        self.image_context.open.discard(self)
 
 
-class Scene:
+class ImageContext:
     """Says `text` and then ends. Forbidden to end, it says `encore`."""
 
     flat_color = None
@@ -96,7 +101,7 @@ class Scene:
         return int(np.argmax(request.adjust(rows))) if isinstance(request, Draw) else rows
 
 
-class Talker(Scene):
+class Talker(ImageContext):
     """Drafts `openings` in turn, and goes on with `later`.
 
     It denies what is `absent`, doubts what is `unsure`, and hesitates over the words in `shaky`.

@@ -3,14 +3,14 @@
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
-from flb_edge.caption import Sighting
 from flb_edge.decoding.grounded.claims import Claim, find_claims
 from flb_edge.decoding.grounded.drafting import RecordedDraft, Sentence
 from flb_edge.decoding.grounded.evidence import Evidence
 from flb_edge.decoding.grounded.mending import Verdict, Version, versions
 from flb_edge.decoding.grounded.verifier import Verifier
-from flb_edge.decoding.nouns import singular
-from flb_edge.decoding.steps import Program
+from flb_edge.decoding.interface import Program
+from flb_edge.decoding.text.nouns import singular
+from flb_edge.results import CheckedObject
 
 _HOPEFUL_ANSWER = 3.0  # stands in until a question is worth asking
 _OPTIONAL_NEEDS = 0.85  # an adjective that the sentence can do without
@@ -67,15 +67,15 @@ class Checker:
                 return leader
             yield from self.ask_about(claims)
 
-    def keywords(self, verdicts: Iterable[Verdict]) -> tuple[Sighting, ...]:
+    def keywords(self, verdicts: Iterable[Verdict]) -> tuple[CheckedObject, ...]:
         """The things that are there, by the names that a person would search for."""
-        found: dict[str, Sighting] = {}
+        found: dict[str, CheckedObject] = {}
         for verdict in verdicts:
             if (thing := verdict.claim.thing) and not verdict.claim.is_denied:
                 *before, last = (thing.phrase if self._is_one_name(verdict.claim) else thing.name).split()
                 name = " ".join([*before, singular(last)])
                 if not any(known.endswith(f" {name}") for known in found):  # "the glove", said again
-                    found.setdefault(name, Sighting(name, round(verdict.confidence, 3)))
+                    found.setdefault(name, CheckedObject(name, round(verdict.confidence, 3)))
         return tuple(found.values())
 
     def _is_one_name(self, claim: Claim) -> bool:

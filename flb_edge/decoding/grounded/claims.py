@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from flb_edge.decoding.nouns import Thing, Word, singular, tag_words, things_among
+from flb_edge.decoding.text.nouns import Thing, Word, singular, tag_words, things_among
 
 Kind = Literal["thing", "attribute", "count", "action", "relation", "abstraction", "name", "reading"]
 _NEGATIONS = ("no", "not", "without", "nor", "neither", "t")  # the last as in "isn't"

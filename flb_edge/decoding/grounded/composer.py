@@ -6,10 +6,7 @@ from contextlib import ExitStack, closing
 from dataclasses import dataclass, replace
 from itertools import groupby
 
-from flb_edge.caption import Dropped, FinishReason, Piece, Sighting
-from flb_edge.decoding import sentences
 from flb_edge.decoding.blank import blank_caption
-from flb_edge.decoding.boost import BoostRule
 from flb_edge.decoding.grounded.checking import Candidate, Checker
 from flb_edge.decoding.grounded.choosing import later_merit, new_verdicts, opening_merit
 from flb_edge.decoding.grounded.claims import find_claims
@@ -18,10 +15,13 @@ from flb_edge.decoding.grounded.evidence import UNCALIBRATED
 from flb_edge.decoding.grounded.generalizing import generalized
 from flb_edge.decoding.grounded.mending import Verdict, Version, dropping
 from flb_edge.decoding.grounded.verifier import Verifier
-from flb_edge.decoding.lengths import PAPER_PROMPT
-from flb_edge.decoding.steps import Program, Sampling, Say, Scene, together
+from flb_edge.decoding.interface import ImageContext, Program, Sampling, Say, together
+from flb_edge.decoding.rules.boost import BoostRule
+from flb_edge.decoding.text import sentences
+from flb_edge.decoding.text.lengths import PAPER_PROMPT
 from flb_edge.decoding.writing import Written
 from flb_edge.options import CaptionOptions, Length, Profile
+from flb_edge.results import CheckedObject, Dropped, FinishReason, Piece
 
 UNCLEAR = "A picture whose subject is unclear."
 _BRIEFLY = "Describe this image briefly."
@@ -55,11 +55,11 @@ _EFFORTS: dict[Length, _Effort] = {
 
 
 class Composer:
-    def __init__(self, scene: Scene, options: CaptionOptions, profile: Profile) -> None:
-        self.checker = Checker(Verifier(scene), profile.calibration or UNCALIBRATED)
+    def __init__(self, image_context: ImageContext, options: CaptionOptions, profile: Profile) -> None:
+        self.checker = Checker(Verifier(image_context), profile.calibration or UNCALIBRATED)
         self.openings: list[RecordedDraft] = []
         self.considered: list[Candidate] = []
-        self._scene, self._options, self._profile = scene, options, profile
+        self._image_context, self._options, self._profile = image_context, options, profile
         self._sampling = Sampling(options.temperature, options.seed)
         self._drafts: list[RecordedDraft] = []
         self._said: list[Version] = []
@@ -68,8 +68,8 @@ class Composer:
 
     def compose(self, length: Length) -> Program[Written | None]:
         """None, with nothing said, for a model that cannot be asked what it sees."""
-        if self._scene.flat_color:
-            return (yield from self._say_only(blank_caption(self._scene.flat_color)))
+        if self._image_context.flat_color:
+            return (yield from self._say_only(blank_caption(self._image_context.flat_color)))
         with closing(self.checker.verifier), ExitStack() as self._open_drafts:
             if not self._profile.calibration and not (yield from self.checker.verifier.is_reliable()):
                 return None
@@ -82,11 +82,13 @@ class Composer:
                 yield from self._go_on(opening, _EFFORTS[length])
         return self._written(" ".join(version.text for version in self._said), self._said)
 
-    def judge(self, question: str, answer: str) -> Program[tuple[Sighting, ...]]:
+    def judge(self, question: str, answer: str) -> Program[tuple[CheckedObject, ...]]:
         """The things in another method's answer, by the test that `compose` put its own drafts to."""
         verdicts: list[Verdict] = []
-        rule = dictation(self._scene.vocabulary, f" {answer}")
-        draft = RecordedDraft(self._scene.ask(question), self._scene.vocabulary, rule, Sampling())
+        rule = dictation(self._image_context.vocabulary, f" {answer}")
+        draft = RecordedDraft(
+            self._image_context.ask(question), self._image_context.vocabulary, rule, Sampling()
+        )
         with closing(draft), closing(self.checker.verifier):
             while not draft.has_ended:
                 is_later = draft.length > 0
@@ -96,10 +98,12 @@ class Composer:
         return self.checker.keywords(verdicts)
 
     def _draft(self, question: str, start: str) -> RecordedDraft:
-        branch = self._scene.ask(question)
-        branch.extend(self._scene.vocabulary.encode_after(start) if start else [])
+        branch = self._image_context.ask(question)
+        branch.extend(self._image_context.vocabulary.encode_after(start) if start else [])
         lead = start if start == " A" else ""
-        draft = RecordedDraft(branch, self._scene.vocabulary, BoostRule(self._profile), self._sampling, lead)
+        draft = RecordedDraft(
+            branch, self._image_context.vocabulary, BoostRule(self._profile), self._sampling, lead
+        )
         self._drafts.append(self._open_drafts.enter_context(closing(draft)))
         return draft
 
@@ -123,7 +127,7 @@ class Composer:
         best = yield from self._best_that_fits(candidates, merit)
         subject = next((v for v in best.verdicts if v.claim.thing), None) if best else None
         if best and subject and subject.confidence < _SURE_OF_THE_SUBJECT:
-            best = yield from generalized(best, subject, self._scene, self.checker.verifier)
+            best = yield from generalized(best, subject, self._image_context, self.checker.verifier)
         passes = best and all(v.confidence >= self._profile.opening_confidence for v in best.verdicts)
         if not passes:
             self._dropped += [dropping(c.sentence.text, self.checker.verdicts(c)) for c in candidates[:1]]
@@ -160,7 +164,7 @@ class Composer:
             asked = [
                 v
                 for v in verdicts
-                if v.claim.key not in said and v.claim.subject in (None, *self._scene.answers)
+                if v.claim.key not in said and v.claim.subject in (None, *self._image_context.answers)
             ]
             self._dropped.append(dropping(candidate.sentence.text, asked))
         elif self._fits(best):

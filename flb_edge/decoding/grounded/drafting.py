@@ -6,9 +6,9 @@ from functools import partial
 
 import numpy as np
 
-from flb_edge.decoding import sentences
 from flb_edge.decoding.draft import Draft
-from flb_edge.decoding.steps import Branch, Logits, Program, Rule, Sampling, Vocabulary
+from flb_edge.decoding.interface import Branch, Logits, Program, Rule, Sampling, Vocabulary
+from flb_edge.decoding.text import sentences
 
 LEAST_CHANCE = 0.002  # anything less likely counts as this
 _COULD_END = 0.02  # the model's chance of a full stop, for a sentence to be cut there

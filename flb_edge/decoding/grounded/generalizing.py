@@ -6,22 +6,26 @@ from dataclasses import replace
 from flb_edge.decoding.grounded.evidence import logistic
 from flb_edge.decoding.grounded.mending import Verdict, Version, dropping, tidied
 from flb_edge.decoding.grounded.verifier import Verifier
-from flb_edge.decoding.nouns import singular
-from flb_edge.decoding.steps import Program, Read, Scene, View
+from flb_edge.decoding.interface import ImageContext, Program, Read, View
+from flb_edge.decoding.text.nouns import singular
 
 _SAYABLE = ("animal", "vehicle", "flower", "building")
 _RIVALS = ("person", "food", "object", "tool", "place", "clothing", "furniture", "device", "material", "sign")
 _PLAIN_YES = 2.0  # log-odds
 
 
-def generalized(version: Version, doubtful: Verdict, scene: Scene, verifier: Verifier) -> Program[Version]:
+def generalized(
+    version: Version, doubtful: Verdict, image_context: ImageContext, verifier: Verifier
+) -> Program[Version]:
     """The model itself says what kind of thing it named, and must then be sure that it sees one."""
     claim, thing = doubtful.claim, doubtful.claim.thing
     assert thing is not None
-    with closing(scene.ask(f"What is a {thing.name}?", View(blind=True))) as branch:
-        branch.extend(scene.vocabulary.encode_after(f" A {thing.name} is a kind of"))
+    with closing(image_context.ask(f"What is a {thing.name}?", View(blind=True))) as branch:
+        branch.extend(image_context.vocabulary.encode_after(f" A {thing.name} is a kind of"))
         (logits,) = yield Read([branch])
-    kind = max((*_SAYABLE, *_RIVALS), key=lambda word: logits[scene.vocabulary.encode_after(f" {word}")[0]])
+    kind = max(
+        (*_SAYABLE, *_RIVALS), key=lambda word: logits[image_context.vocabulary.encode_after(f" {word}")[0]]
+    )
     if kind not in _SAYABLE or kind == thing.noun:
         return version
     answer = (yield from verifier.ask([kind]))[kind]

@@ -6,11 +6,11 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import pairwise
 
-from flb_edge.caption import Dropped, Sighting
-from flb_edge.decoding import sentences
 from flb_edge.decoding.grounded import wording
 from flb_edge.decoding.grounded.claims import Claim
 from flb_edge.decoding.grounded.drafting import Sentence, Token
+from flb_edge.decoding.text import sentences
+from flb_edge.results import CheckedObject, Dropped
 
 _SURE = 0.9  # what is dropped in spite of this was not worth its words
 
@@ -63,7 +63,7 @@ def dropping(text: str, verdicts: Sequence[Verdict]) -> Dropped:
     if weakest is None or weakest.confidence >= _SURE:
         return Dropped(text.strip(), "adds little")
     name = weakest.claim.subject or weakest.claim.key
-    return Dropped(text.strip(), "unsure", Sighting(name, round(weakest.confidence, 3)))
+    return Dropped(text.strip(), "unsure", CheckedObject(name, round(weakest.confidence, 3)))
 
 
 def _lies_in(token: Token, span: tuple[int, int]) -> bool:

@@ -5,8 +5,8 @@ from contextlib import ExitStack, closing
 
 import numpy as np
 
-from flb_edge.decoding.contrast import log_softmax
-from flb_edge.decoding.steps import Logits, Program, Read, Scene
+from flb_edge.decoding.interface import ImageContext, Logits, Program, Read
+from flb_edge.decoding.rules.contrast import log_softmax
 
 # The thing comes last, so that all questions share their start in the cache.
 _QUESTION = "Answer yes or no. Does the image show any {}?"
@@ -19,15 +19,18 @@ _AN_ANSWER = 0.1  # the least chance of yes and no together
 class Verifier:
     """Its answers are the log-odds of yes. Each thing is asked about once for a picture."""
 
-    def __init__(self, scene: Scene) -> None:
-        self._scene = scene
+    def __init__(self, image_context: ImageContext) -> None:
+        self._image_context = image_context
         self._yes, self._no = (
             sorted(
-                {scene.vocabulary.encode_after(form)[0] for form in (word, f" {word}", f" {word.lower()}")}
+                {
+                    image_context.vocabulary.encode_after(form)[0]
+                    for form in (word, f" {word}", f" {word.lower()}")
+                }
             )
             for word in ("Yes", "No")
         )
-        self.answers = scene.answers
+        self.answers = image_context.answers
         self._latest = ExitStack()
 
     def is_reliable(self) -> Program[bool]:
@@ -40,7 +43,7 @@ class Verifier:
         things, known = list(dict.fromkeys(things)), self.answers
         while new := [thing for thing in things if thing not in known][:_AT_ONCE]:
             with self._latest.pop_all():  # kept until now, for the start that it shares with these
-                branches = [self._scene.ask(_QUESTION.format(thing)) for thing in new]
+                branches = [self._image_context.ask(_QUESTION.format(thing)) for thing in new]
                 for branch in branches:
                     self._latest.enter_context(closing(branch))
                 rows = yield Read(branches)

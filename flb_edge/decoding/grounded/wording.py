@@ -3,7 +3,7 @@
 import re
 from itertools import pairwise
 
-from flb_edge.decoding.nouns import tag_words, things_among
+from flb_edge.decoding.text.nouns import tag_words, things_among
 
 Span = tuple[int, int]
 _GUESS = r"likely|possibly|probably|perhaps|might|may be|could be|suggest\w*|indicat\w*|impl[yi]\w*"

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from flb_edge.atomic import write_atomically
 from flb_edge.errors import InputError, UsageError
 from flb_edge.evaluation.records import Record, read_records
+from flb_edge.store.atomic import write_atomically
 
 FALSE_KINDS = ("object", "attribute", "relation", "text", "medium")
 RATERS = ("model", "person")

@@ -10,13 +10,13 @@ from pathlib import Path
 from string import ascii_uppercase
 from tempfile import TemporaryDirectory
 
-from flb_edge.atomic import write_atomically
-from flb_edge.decoding.sentences import split_sentences, without_controls
+from flb_edge.decoding.text.sentences import split_sentences, without_controls
 from flb_edge.errors import InputError, UsageError
 from flb_edge.evaluation.rating.answers import Captions, read_answers
 from flb_edge.evaluation.rating.marks import Mark
 from flb_edge.evaluation.records import Record, read_records
 from flb_edge.media.images import load_photo
+from flb_edge.store.atomic import write_atomically
 
 FORMAT = 1
 MAX_SIDE = 1024

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from flb_edge.decoding.lengths import PAPER_PROMPT
+from flb_edge.decoding.text.lengths import PAPER_PROMPT
 from flb_edge.evaluation.benchmark import Benchmark, Item, Sources, Tally, Totals, Values, ratio
 from flb_edge.evaluation.records import by_id, read_records
 from flb_edge.evaluation.scorers.labels import ID_FIELDS, read_labels

@@ -97,7 +97,7 @@ def sha256(path: Path) -> str:
 
 
 @contextmanager
-def workshop(name: str) -> Iterator[Path]:
+def staging_folder(name: str) -> Iterator[Path]:
     """A scratch folder that only this process uses. A failure keeps it, so finished downloads are reused."""
     from filelock import FileLock
 
@@ -132,7 +132,7 @@ def publish(name: str, model: Path, projector: Path, repository: str, revision: 
 def remove(name: str) -> None:
     if not any((home() / part / folder_for(name).name).is_dir() for part in ("models", "unfinished")):
         raise FLBError(f"no stored model is named {name}; see `flb-edge models`")
-    with workshop(name) as scratch:
+    with staging_folder(name) as scratch:
         _take_down(name, scratch)
 
 

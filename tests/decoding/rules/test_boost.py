@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
 from flb_edge import FirstLogitBoost, FLBError
-from flb_edge.decoding.boost import boost_weight, plausible
+from flb_edge.decoding.rules.boost import boost_weight, plausible
 
 HALVING = math.log(2)
 logit_vectors = arrays(np.float32, 8, elements=st.floats(-30, 30, width=32))

@@ -19,7 +19,7 @@ _Measure = ctypes.CFUNCTYPE(ctypes.c_size_t, ctypes.c_void_p)
 _Transfer = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_size_t, ctypes.c_size_t)
 
 
-class Gains:
+class NormWeights:
     """The model must not be memory-mapped, since a write to the mapping would crash."""
 
     def __init__(self, llama: Llama, names: Iterable[str]) -> None:
@@ -38,13 +38,13 @@ class Gains:
             with native.attempt("read the gains"):
                 read(self._tensors[name], values.ctypes.data, 0, values.nbytes)
 
-    def write(self, gains: Values) -> None:
+    def write(self, norm_weights: Values) -> None:
         """Ctrl-C waits until all are written."""
         with native.attempt("write the gains"):
             if self._llama._ctx.ctx is not None:
                 llama_cpp.llama_synchronize(self._llama.ctx)
             for name, tensor in self._tensors.items():
-                values = np.ascontiguousarray(gains[name], np.float32)
+                values = np.ascontiguousarray(norm_weights[name], np.float32)
                 self._write(tensor, values.ctypes.data, 0, values.nbytes)
 
     def restore(self) -> None:

@@ -3,7 +3,7 @@ import math
 import numpy as np
 import pytest
 
-from flb_edge.decoding.contrast import contrast, diffuse, m3id
+from flb_edge.decoding.rules.contrast import contrast, diffuse, m3id
 
 SEEING = np.log(np.array([0.25, 0.25, 0.24, 0.25, 0.01], np.float32))
 BLIND = np.log(np.array([0.5, 0.125, 0.24, 0.134, 0.001], np.float32))

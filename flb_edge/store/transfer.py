@@ -4,18 +4,18 @@ import shutil
 from pathlib import Path
 
 from flb_edge.errors import FLBError
-from flb_edge.store import shelf
+from flb_edge.store import storage
 
 
 def export_model(name: str, destination: Path) -> Path:
     """Copy a stored model into a folder of its own under `destination`."""
-    if not shelf.is_stored(name):
+    if not storage.is_stored(name):
         raise FLBError(f"{name} is not stored; run `flb-edge models pull {name}` first")
-    source = shelf.open_folder(shelf.folder_for(name), check_digests=True).model.parent
+    source = storage.open_folder(storage.folder_for(name), check_digests=True).model.parent
     target = destination / source.name
     try:
         target.mkdir(parents=True, exist_ok=True)
-        for file in (shelf.MODEL, shelf.PROJECTOR, shelf.MANIFEST):  # the manifest last marks it whole
+        for file in (storage.MODEL, storage.PROJECTOR, storage.MANIFEST):  # the manifest last marks it whole
             shutil.copyfile(source / file, target / file)
     except OSError as error:
         raise FLBError(f"cannot write to {target}: {error.strerror or error}") from error
@@ -24,12 +24,14 @@ def export_model(name: str, destination: Path) -> Path:
 
 def import_model(folder: Path) -> str:
     """Store an exported model, after checking that it arrived intact. Returns its name."""
-    manifest = shelf.read_manifest(folder)
-    shelf.open_folder(folder)
-    with shelf.workshop(manifest.name) as scratch:
-        model, projector = (shutil.copyfile(folder / f, scratch / f) for f in (shelf.MODEL, shelf.PROJECTOR))
+    manifest = storage.read_manifest(folder)
+    storage.open_folder(folder)
+    with storage.staging_folder(manifest.name) as scratch:
+        model, projector = (
+            shutil.copyfile(folder / f, scratch / f) for f in (storage.MODEL, storage.PROJECTOR)
+        )
         for copy in (model, projector):  # the copies, since a failing stick reads differently each time
-            if shelf.sha256(copy) != manifest.sha256[copy.name]:
+            if storage.sha256(copy) != manifest.sha256[copy.name]:
                 raise FLBError(f"{folder / copy.name} is damaged; copy it again")
-        shelf.publish(manifest.name, model, projector, manifest.repository, manifest.revision, scratch)
+        storage.publish(manifest.name, model, projector, manifest.repository, manifest.revision, scratch)
     return manifest.name

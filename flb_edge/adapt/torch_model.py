@@ -18,7 +18,7 @@ _NORMS = ("attn_norm", "ffn_norm")
 _EMBEDDINGS, _OUTPUT, _OUTPUT_NORM = "token_embd.weight", "output.weight", "output_norm.weight"
 
 
-class Twin:
+class TorchModel:
     """It has the file's own quantized weights, so it is the model that wrote the beams."""
 
     def __init__(self, path: Path) -> None:
@@ -33,13 +33,13 @@ class Twin:
         }
         tensors = {tensor.name: tensor for tensor in reader.tensors}
         self._layers = [f"blk.{layer}" for layer in range(settings["block_count"])]
-        self.gain_names = [f"{layer}.{norm}.weight" for layer in self._layers for norm in _NORMS]
-        self.gain_names.append(_OUTPUT_NORM)
+        self.norm_names = [f"{layer}.{norm}.weight" for layer in self._layers for norm in _NORMS]
+        self.norm_names.append(_OUTPUT_NORM)
         self._embeddings = tensors[_EMBEDDINGS]
         tensors.setdefault(_OUTPUT, self._embeddings)  # the two may be tied
         names = [_OUTPUT, *(f"{layer}.{kind}.weight" for layer in self._layers for kind in _MATRICES)]
         if odd := sorted(
-            tensors.keys() ^ {_EMBEDDINGS, *self.gain_names, *names}, key=lambda name: name not in tensors
+            tensors.keys() ^ {_EMBEDDINGS, *self.norm_names, *names}, key=lambda name: name not in tensors
         ):
             raise _unsupported(f"this one {'also has' if odd[0] in tensors else 'lacks'} {odd[0]}")
         matrices = {name: tensors[name] for name in names}
@@ -60,7 +60,7 @@ class Twin:
         return _values(self._embeddings, list(tokens))
 
     def log_probabilities(
-        self, prompt: Tensor, answers: Sequence[Sequence[int]], gains: Mapping[str, Tensor]
+        self, prompt: Tensor, answers: Sequence[Sequence[int]], norm_weights: Mapping[str, Tensor]
     ) -> Tensor:
         """Of each answer after the embedded prompt. They run as a tree, which shares common starts."""
         starts = dict.fromkeys(tuple(answer[:end]) for answer in answers for end in range(len(answer)))
@@ -72,19 +72,19 @@ class Twin:
             sees[offset + row, offset + row] = True
         last_tokens = [start[-1] for start in starts if start]
         inputs = torch.cat([prompt, self.embed(last_tokens)]) if last_tokens else prompt
-        hidden = self._normed(self._run(inputs, sees, gains)[offset:], gains[_OUTPUT_NORM])
+        hidden = self._normed(self._run(inputs, sees, norm_weights)[offset:], norm_weights[_OUTPUT_NORM])
         chances = functional.linear(hidden, self._matrices[_OUTPUT]).log_softmax(dim=-1)
         rows = [row_after[tuple(answer[:end])] for answer in answers for end in range(len(answer))]
         chosen = chances[rows, [token for answer in answers for token in answer]]
         return torch.stack([part.sum() for part in chosen.split([len(answer) for answer in answers])])
 
-    def _run(self, hidden: Tensor, sees: Tensor, gains: Mapping[str, Tensor]) -> Tensor:
+    def _run(self, hidden: Tensor, sees: Tensor, norm_weights: Mapping[str, Tensor]) -> Tensor:
         angles = (sees.sum(dim=1, keepdim=True) - 1) * self._frequencies  # a position is a count of ancestors
         turns = torch.polar(torch.ones_like(angles), angles)
         for layer in self._layers:
-            normed = self._normed(hidden, gains[f"{layer}.attn_norm.weight"])
+            normed = self._normed(hidden, norm_weights[f"{layer}.attn_norm.weight"])
             hidden = hidden + self._attend(layer, normed, turns, sees)
-            normed = self._normed(hidden, gains[f"{layer}.ffn_norm.weight"])
+            normed = self._normed(hidden, norm_weights[f"{layer}.ffn_norm.weight"])
             gate, up = (self._project(layer, kind, normed) for kind in ("ffn_gate", "ffn_up"))
             hidden = hidden + self._project(layer, "ffn_down", functional.silu(gate) * up)
         return hidden

@@ -5,15 +5,16 @@ from contextlib import ExitStack, closing
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
+from flb_edge.decoding.interface import Say
+from flb_edge.decoding.messages import Message
 from flb_edge.decoding.methods import describe, plan_for
 from flb_edge.decoding.replies import answer, answer_in_json
-from flb_edge.decoding.steps import Say
-from flb_edge.decoding.stops import until
+from flb_edge.decoding.text.output_format import OutputFormat
+from flb_edge.decoding.text.stops import until
 from flb_edge.decoding.writing import Written
 from flb_edge.errors import InputError, UsageError
 from flb_edge.media.images import WORKING_SIDE, load_image
-from flb_edge.messages import Message
-from flb_edge.options import MAX_PROMPT_CHARACTERS, CaptionOptions, Form, Profile
+from flb_edge.options import MAX_PROMPT_CHARACTERS, CaptionOptions, Profile
 
 if TYPE_CHECKING:
     from flb_edge.engine.model import Model
@@ -25,7 +26,7 @@ def check_length(messages: Sequence[Message]) -> None:
 
 
 def reply(
-    model: "Model", messages: Sequence[Message], options: CaptionOptions, form: Form, profile: Profile
+    model: "Model", messages: Sequence[Message], options: CaptionOptions, form: OutputFormat, profile: Profile
 ) -> Generator[int | Say | Written, None, None]:
     """How many tokens the conversation takes, what the model says, and then the whole."""
     check_length(messages)
@@ -40,21 +41,23 @@ def reply(
     images = [image for message in messages for image in message.images]
     with ExitStack() as stack:
         stack.enter_context(model.keeping_recent_embeddings())
-        scene = (
-            model.look(load_image(images[0], max_side=WORKING_SIDE), options.detail)
+        image_context = (
+            model.open_image(load_image(images[0], max_side=WORKING_SIDE), options.detail)
             if len(images) == 1
             else None
         )
-        stage = stack.enter_context(closing(scene or model.stage()))
-        prompt = model.reader.read([*earlier, last], options.detail, scene.picture() if scene else None)
-        branch = stage.begin(prompt)
+        context = stack.enter_context(closing(image_context or model.prompt_context()))
+        prompt = model.prompts.read(
+            [*earlier, last], options.detail, image_context.picture() if image_context else None
+        )
+        branch = context.begin(prompt)
         yield prompt.cells
-        if scene and not earlier and form.schema is None:
-            program = describe(scene, options, profile)
+        if image_context and not earlier and form.schema is None:
+            program = describe(image_context, options, profile)
         elif options.method in ("vcd", "icd", "m3id"):
             raise UsageError(f"{options.method} answers only a single message with one image, in prose")
         elif form.schema is not None:
-            program = answer_in_json(branch, model.reader.vocabulary, options, form.schema)
+            program = answer_in_json(branch, model.prompts.vocabulary, options, form.schema)
         else:
-            program = answer(branch, model.reader.vocabulary, options)
+            program = answer(branch, model.prompts.vocabulary, options)
         yield from until(stack.enter_context(closing(model.run(program))), form.stop)

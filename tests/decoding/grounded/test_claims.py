@@ -3,7 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from flb_edge.decoding.grounded.claims import find_claims
-from flb_edge.decoding.nouns import find_things, singular
+from flb_edge.decoding.text.nouns import find_things, singular
 
 
 @pytest.mark.parametrize(

@@ -65,7 +65,7 @@ AS_IT_IS = View()
 History = Sequence[tuple[str, str]]  # earlier questions and their answers
 
 
-class Lesson(Protocol):
+class Episode(Protocol):
     """Changes the model for one picture."""
 
     def scores(self, captions: Sequence[str]) -> list[tuple[float, float]]:
@@ -78,7 +78,7 @@ class Lesson(Protocol):
         """Put the model back as it was."""
 
 
-class Scene(Protocol):
+class ImageContext(Protocol):
     """A picture that the model has already looked at."""
 
     @property
@@ -95,7 +95,7 @@ class Scene(Protocol):
     def ask(self, question: str, view: View = AS_IT_IS, history: History = ()) -> Branch:
         """A branch on which the model is about to answer."""
 
-    def lesson(self, options: CaptionOptions) -> Lesson:
+    def episode(self, options: CaptionOptions) -> Episode:
         """No other method may run on the model until it is closed."""
 
 

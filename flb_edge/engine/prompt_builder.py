@@ -5,16 +5,16 @@ from pathlib import Path
 
 from llama_cpp import Llama
 
+from flb_edge.decoding.messages import Message, Part
 from flb_edge.engine.projector import Picture, Projector
 from flb_edge.engine.prompt import Prompt
 from flb_edge.engine.templates import Turn, choose_template
 from flb_edge.engine.vocabulary import Vocabulary
 from flb_edge.media.images import WORKING_SIDE, load_image
-from flb_edge.messages import Message, Part
 from flb_edge.options import Detail
 
 
-class Reader:
+class PromptBuilder:
     def __init__(self, llama: Llama, projector: Path, *, use_gpu: bool) -> None:
         self.vocabulary = Vocabulary(llama)
         self.projector = Projector(projector, llama, use_gpu=use_gpu)
@@ -33,6 +33,6 @@ class Reader:
         def laid_out(part: Part) -> str | Picture:
             if isinstance(part, str):
                 return part
-            return only_picture or self.projector.look(load_image(part, max_side=WORKING_SIDE), detail)
+            return only_picture or self.projector.prepare(load_image(part, max_side=WORKING_SIDE), detail)
 
         return self.prompt([Turn(message.role, list(map(laid_out, message.parts))) for message in messages])

@@ -6,10 +6,10 @@ from contextlib import closing
 from dataclasses import dataclass
 from typing import Any, Generic
 
-from flb_edge.decoding.steps import Program, Result, Say
+from flb_edge.decoding.interface import Program, Result, Say
 from flb_edge.engine.context import MAX_SEQUENCES, Size
+from flb_edge.engine.image_context import ImageContext
 from flb_edge.engine.model import Model
-from flb_edge.engine.scene import Scene
 from flb_edge.errors import InputError
 
 WIDTH = 30  # sequences at once; on a CPU, more add little speed
@@ -20,7 +20,7 @@ _QUESTION_TOKENS = 24
 
 @dataclass(frozen=True, eq=False)
 class Task(Generic[Result]):
-    scene: Scene  # closed when its last task ends
+    image_context: ImageContext  # closed when its last task ends
     program: Program[Result]
     tokens: int  # about how many it may write
     sequences: int = 1  # each beyond the first has its own view of the picture
@@ -28,7 +28,10 @@ class Task(Generic[Result]):
 
     @property
     def cells(self) -> int:
-        return self.sequences * (self.tokens + _QUESTION_TOKENS) + (self.sequences - 1) * self.scene.cells
+        return (
+            self.sequences * (self.tokens + _QUESTION_TOKENS)
+            + (self.sequences - 1) * self.image_context.cells
+        )
 
 
 def run_tasks(
@@ -36,16 +39,18 @@ def run_tasks(
 ) -> Generator[tuple[Task[Result], Result | InputError], None, None]:
     """Yields each task's outcome as it ends. A photo's tasks are taken from `photos` as room comes free."""
     budget = max(Size().cells, min(_CACHE_BYTES // model.bytes_per_cell, 320 * width))
-    unfinished: Counter[Scene] = Counter()
+    unfinished: Counter[ImageContext] = Counter()
     running: set[Task[Result]] = set()
 
     def upcoming() -> Generator[Task[Result], None, None]:
         for tasks in photos:
-            unfinished.update(task.scene for task in tasks)
+            unfinished.update(task.image_context for task in tasks)
             yield from tasks
 
     def fits(tasks: set[Task[Any]]) -> bool:
-        cells = sum(task.cells for task in tasks) + sum(scene.cells for scene in {t.scene for t in tasks})
+        cells = sum(task.cells for task in tasks) + sum(
+            image_context.cells for image_context in {t.image_context for t in tasks}
+        )
         is_narrow = sum(task.sequences for task in tasks) <= width
         return cells <= budget and is_narrow and not any(task.alone for task in tasks)
 
@@ -63,12 +68,12 @@ def run_tasks(
                 for task, event in loop.round():
                     if not isinstance(event, Say):
                         running.remove(task)
-                        unfinished[task.scene] -= 1
-                        if not unfinished[task.scene]:
-                            del unfinished[task.scene]
-                            task.scene.close()
+                        unfinished[task.image_context] -= 1
+                        if not unfinished[task.image_context]:
+                            del unfinished[task.image_context]
+                            task.image_context.close()
                         yield task, event
     finally:
-        for scene in unfinished:
-            scene.close()
+        for image_context in unfinished:
+            image_context.close()
         model.cache.usual_size = usual_size

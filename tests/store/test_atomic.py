@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from flb_edge.atomic import update, write_atomically
+from flb_edge.store.atomic import update, write_atomically
 
 as_root = pytest.mark.skipif(sys.platform != "linux" or os.geteuid() != 0, reason="needs root on Linux")
 

@@ -5,8 +5,8 @@ import math
 import numpy as np
 from numpy.typing import NDArray
 
-from flb_edge.decoding.boost import cut_off
-from flb_edge.decoding.steps import Logits
+from flb_edge.decoding.interface import Logits
+from flb_edge.decoding.rules.boost import cut_off
 
 M3ID_RATE = 0.02
 

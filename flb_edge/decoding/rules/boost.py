@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from flb_edge.decoding.steps import Logits
+from flb_edge.decoding.interface import Logits
 from flb_edge.options import Profile, Schedule, check_boost
 
 

@@ -9,10 +9,10 @@ from functools import lru_cache
 import numpy as np
 from numpy.typing import NDArray
 
-from flb_edge.decoding import sentences
-from flb_edge.decoding.boost import FirstLogitBoost
 from flb_edge.decoding.draft import looped_tokens
-from flb_edge.decoding.steps import Logits, Vocabulary
+from flb_edge.decoding.interface import Logits, Vocabulary
+from flb_edge.decoding.rules.boost import FirstLogitBoost
+from flb_edge.decoding.text import sentences
 from flb_edge.errors import FLBError, InputError
 
 try:

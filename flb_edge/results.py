@@ -7,7 +7,7 @@ FinishReason = Literal["stop", "length", "repetition"]
 
 
 @dataclass(frozen=True)
-class Sighting:
+class CheckedObject:
     name: str
     confidence: float  # the estimated chance that it is really there
 
@@ -18,7 +18,7 @@ class Dropped:
 
     text: str
     reason: str
-    object: Sighting | None = None  # the one that failed the check
+    object: CheckedObject | None = None  # the one that failed the check
 
     @property
     def why(self) -> str:
@@ -54,7 +54,7 @@ class Caption:
     device: str  # "cpu", or the back end's name for the GPU, such as "cuda0"
     tokens: int  # generated, including any that were trimmed away
     seconds: float  # from reading the image to the last token
-    objects: tuple[Sighting, ...] = ()  # those that the text names, if it was checked
+    objects: tuple[CheckedObject, ...] = ()  # those that the text names, if it was checked
     dropped: tuple[Dropped, ...] = ()
     steps: tuple[Step, ...] = ()
 

@@ -6,11 +6,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from flb_edge.decoding.contrast import log_softmax
 from flb_edge.decoding.draft import Draft
-from flb_edge.decoding.lengths import LengthPlan
-from flb_edge.decoding.sentences import breaks_before, split_sentences
-from flb_edge.decoding.steps import Branch, Draw, Logits, Program, Read, Rule, Sampling, Vocabulary
+from flb_edge.decoding.interface import Branch, Draw, Logits, Program, Read, Rule, Sampling, Vocabulary
+from flb_edge.decoding.rules.contrast import log_softmax
+from flb_edge.decoding.text.lengths import LengthPlan
+from flb_edge.decoding.text.sentences import breaks_before, split_sentences
 from flb_edge.decoding.writing import Written, write_answer, write_caption
 from flb_edge.errors import InputError
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
-from flb_edge.decoding.steps import Say
+from flb_edge.decoding.interface import Say
 from flb_edge.decoding.writing import Written
 
 

@@ -10,12 +10,12 @@ from statistics import median
 import psutil
 from PIL import Image
 
-from flb_edge.captioner import Captioner
+from flb_edge.decoding.interface import ImageContext, Logits, Program, Rule
 from flb_edge.decoding.methods import rule_for, start_draft
-from flb_edge.decoding.steps import Logits, Program, Rule, Scene
 from flb_edge.errors import InputError
 from flb_edge.options import CaptionOptions, Detail
 from flb_edge.runtime.batching import WIDTH
+from flb_edge.runtime.session import Session
 
 _ROUNDS = 3
 
@@ -33,7 +33,7 @@ class Timing:
         return cls(*map(median, zip(*(vars(timing).values() for timing in timings), strict=True)))
 
 
-def timed(scene: Scene, options: CaptionOptions, rule: Rule) -> Program[Timing]:
+def timed(image_context: ImageContext, options: CaptionOptions, rule: Rule) -> Program[Timing]:
     """Writes all of `options.max_tokens`, even if the model would rather stop."""
     in_rule = 0.0
 
@@ -45,7 +45,7 @@ def timed(scene: Scene, options: CaptionOptions, rule: Rule) -> Program[Timing]:
         return adjusted
 
     times = [time.perf_counter()]
-    with closing(start_draft(scene, options, timed_rule)) as draft:
+    with closing(start_draft(image_context, options, timed_rule)) as draft:
         if (room := draft.branches[0].room) < (options.max_tokens or 0):
             raise InputError(f"only {room} tokens fit in the model's context")
         while not (yield from draft.write_token(may_end=False)):
@@ -55,24 +55,27 @@ def timed(scene: Scene, options: CaptionOptions, rule: Rule) -> Program[Timing]:
 
 
 def measure(
-    captioner: Captioner, image: Image.Image, detail: Detail, tokens: int, photos: int
+    session: Session, image: Image.Image, detail: Detail, tokens: int, photos: int
 ) -> Generator[dict[str, object], None, None]:
     """Figures as they are found. The first come at once, which tells the caller when loading ended."""
-    from flb_edge.engine.batch import Task, run_tasks
+    from flb_edge.engine.scheduler import Task, run_tasks
 
     yield {
-        "model": captioner.files.name,
-        "device": captioner.device,
-        "threads": captioner.model.llama.n_threads,
+        "model": session.files.name,
+        "device": session.device,
+        "threads": session.model.llama.n_threads,
     }
     options = CaptionOptions(method="flb", length="long", max_tokens=tokens)
 
     def run(count: int) -> list[Timing]:
-        scenes = (captioner.model.look(image, detail) for _ in range(count))
-        tasks = ([Task(scene, timed(scene, options, rule_for(options)), tokens)] for scene in scenes)
+        image_contexts = (session.model.open_image(image, detail) for _ in range(count))
+        tasks = (
+            [Task(image_context, timed(image_context, options, rule_for(options)), tokens)]
+            for image_context in image_contexts
+        )
         timings = []
-        with captioner.exclusive():
-            for _, outcome in run_tasks(captioner.model, tasks, min(count, WIDTH)):
+        with session.exclusive():
+            for _, outcome in run_tasks(session.model, tasks, min(count, WIDTH)):
                 if isinstance(outcome, InputError):
                     raise outcome
                 timings.append(outcome)

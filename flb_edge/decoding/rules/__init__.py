@@ -1,0 +1,1 @@
+"""Logit arithmetic: First Logit Boosting, its contrastive rivals, and beam search."""

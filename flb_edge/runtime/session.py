@@ -1,0 +1,166 @@
+"""A loaded model and the calls that take turns on it: what `Captioner`, the commands and the server use."""
+
+import atexit
+import time
+import weakref
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, closing
+from functools import partial
+from typing import TYPE_CHECKING
+
+from PIL import Image
+
+from flb_edge.decoding.interface import Say
+from flb_edge.decoding.messages import Message
+from flb_edge.decoding.methods import describe
+from flb_edge.decoding.text.output_format import PROSE, OutputFormat
+from flb_edge.decoding.writing import Written
+from flb_edge.engine.replying import reply
+from flb_edge.errors import EngineError, InputError
+from flb_edge.media.images import WORKING_SIDE, ImageSource, load_image
+from flb_edge.options import CaptionOptions
+from flb_edge.results import Caption, Reply
+from flb_edge.runtime.batching import Batch, Entry, Source
+from flb_edge.runtime.device_options import DeviceOptions
+from flb_edge.runtime.fallback import Restart
+from flb_edge.runtime.loader import Loader
+from flb_edge.runtime.turns import Steps, Turns
+from flb_edge.store.gguf_files import ModelFiles
+from flb_edge.store.profiles import load_profile
+
+if TYPE_CHECKING:
+    from flb_edge.engine.model import Model
+
+
+class Session:
+    def __init__(self, files: ModelFiles, devices: DeviceOptions, download: bool = True) -> None:
+        self.files = files
+        self.profile = load_profile(files)
+        self.turns = Turns()
+        self._loader = Loader(files, devices, download, self.turns.checkpoint)
+        _open.add(self)
+
+    @property
+    def device(self) -> str:
+        return self._loader.device
+
+    @property
+    def model(self) -> "Model":
+        return self._loader.loaded()
+
+    def write(
+        self, image: ImageSource, options: CaptionOptions, streaming: bool = True
+    ) -> Generator[str | Caption, None, None]:
+        """The pieces of a caption if `streaming`, and then the whole."""
+
+        def steps() -> Steps[str | Caption]:
+            started = time.perf_counter()
+            picture = load_image(image, max_side=WORKING_SIDE)
+            yield from self._retried(partial(self._write, picture, options, started), streaming)
+
+        return self.turns.run(steps())
+
+    def reply(
+        self,
+        messages: Sequence[Message],
+        options: CaptionOptions,
+        streaming: bool = True,
+        form: OutputFormat = PROSE,
+    ) -> Generator[str | Caption, None, None]:
+        """The pieces of the next reply to `messages` if `streaming`, and then the whole, as a Reply."""
+        return self.turns.run(self._retried(partial(self._reply, messages, options, form), streaming))
+
+    def write_many(
+        self, images: Iterable[Source], options: CaptionOptions
+    ) -> Generator[tuple[Source, Caption | InputError], None, None]:
+        return self.turns.run(self._write_many(images, options))
+
+    def ready_for(self, options: CaptionOptions) -> "Model":
+        """The engine's model, with whatever the options' method needs."""
+        return self._loader.ready_for(options)
+
+    def exclusive(self) -> AbstractContextManager[None]:
+        """For work on `model` itself. Other threads wait."""
+        return self.turns.exclusive()
+
+    def close(self) -> None:
+        self.turns.close(self._loader.close)
+
+    def _retried(self, work: Callable[[], Iterator[str | Caption]], streaming: bool) -> Steps[str | Caption]:
+        said = False
+        with closing(self._loader.attempt(lambda _: work())) as events:
+            for event in events:
+                if isinstance(event, Restart):
+                    if said:  # the CPU might word it differently, and streamed text cannot be taken back
+                        raise EngineError(event.cause)
+                elif streaming or isinstance(event, Caption):
+                    said = True
+                    yield event
+
+    def _write_many(
+        self, images: Iterable[Source], options: CaptionOptions
+    ) -> Steps[tuple[Source, Caption | InputError]]:
+        def work(_: "Model") -> Iterator[Entry[Source]]:
+            return batch.run(self.ready_for(options), stops_early=lambda: self.turns.is_handing_over)
+
+        with closing(Batch(images, options, self.profile)) as batch:
+            while True:
+                with closing(self._loader.attempt(work)) as entries:
+                    for entry in entries:
+                        if isinstance(entry, Entry):
+                            done = entry.outcome
+                            assert done is not None
+                            yield (
+                                entry.source,
+                                self._finished(done, entry.started) if isinstance(done, Written) else done,
+                            )
+                if batch.is_done:
+                    break
+                yield None
+        if batch.failure:
+            raise batch.failure
+
+    def _reply(
+        self, messages: Sequence[Message], options: CaptionOptions, form: OutputFormat
+    ) -> Iterator[str | Caption]:
+        started = time.perf_counter()
+        with closing(reply(self.model, messages, options, form, self.profile)) as events:
+            for event in events:
+                if isinstance(event, int):
+                    prompt_tokens = event
+                elif isinstance(event, Say):
+                    yield event.text
+                else:
+                    yield Reply(**vars(self._finished(event, started)), prompt_tokens=prompt_tokens)
+
+    def _write(self, image: Image.Image, options: CaptionOptions, started: float) -> Iterator[str | Caption]:
+        with (
+            closing(self.ready_for(options).open_image(image, options.detail)) as image_context,
+            closing(self.model.run(describe(image_context, options, self.profile))) as events,
+        ):
+            for event in events:
+                yield event.text if isinstance(event, Say) else self._finished(event, started)
+
+    def _finished(self, written: Written, started: float) -> Caption:
+        return Caption(
+            text=written.text,
+            finish_reason=written.finish_reason,
+            model=self.files.name,
+            method=written.method,
+            device=self.device,
+            tokens=written.tokens,
+            seconds=time.perf_counter() - started,
+            objects=written.objects,
+            dropped=written.dropped,
+            steps=written.steps,
+        )
+
+
+_open: weakref.WeakSet[Session] = weakref.WeakSet()
+
+
+@atexit.register
+def _close_all() -> None:
+    """Later, Python may have taken apart the modules that freeing a model needs."""
+    for session in list(_open):
+        session.turns.close_at_exit(session._loader.close)

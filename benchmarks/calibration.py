@@ -17,13 +17,14 @@ from numpy.typing import NDArray
 
 from flb_edge import Captioner
 from flb_edge.decoding.grounded.composer import Composer
+from flb_edge.decoding.grounded.evidence import UNCALIBRATED
 from flb_edge.decoding.interface import ImageContext, Program
 from flb_edge.engine.scheduler import Task, run_tasks
 from flb_edge.media.images import load_photo
 from flb_edge.options import CaptionOptions, Profile
 
 Row = dict[str, Any]
-_RIDGE = 0.3
+_RIDGE = 8.0  # holds a weight near the uncalibrated one while few labels bear on it
 _FOLDS = 5
 
 
@@ -42,13 +43,16 @@ def drafted(image_context: ImageContext, profile: Profile, name: str) -> Program
     return rows
 
 
-def regression(features: NDArray[np.float64], is_true: NDArray[np.bool_]) -> NDArray[np.float64]:
+def regression(
+    names: list[str], features: NDArray[np.float64], is_true: NDArray[np.bool_]
+) -> NDArray[np.float64]:
     """Logistic, by Newton's method."""
-    weights = np.zeros(features.shape[1])
+    prior = np.array([UNCALIBRATED[name] for name in names])
+    weights = np.zeros(len(names))
     for _ in range(25):
         chances = 1 / (1 + np.exp(-features @ weights))
         curvature = (features.T * chances * (1 - chances)) @ features + _RIDGE * np.eye(len(weights))
-        weights += np.linalg.solve(curvature, features.T @ (is_true - chances) - _RIDGE * weights)
+        weights += np.linalg.solve(curvature, features.T @ (is_true - chances) - _RIDGE * (weights - prior))
     return weights
 
 
@@ -90,7 +94,7 @@ def fit(labelled: Path) -> None:
     held_out = np.zeros(len(claims))
     for fold in range(_FOLDS):
         held_out[folds == fold] = features[folds == fold] @ regression(
-            features[folds != fold], is_true[folds != fold]
+            names, features[folds != fold], is_true[folds != fold]
         )
     is_later = features[:, names.index("later")] > 0
     for kind in ("thing", "attribute", "count", "action", "relation", "name", "reading"):
@@ -102,7 +106,7 @@ def fit(labelled: Path) -> None:
                 f"# {kind}, {where}: {len(false)} false of {chosen.sum()}, held-out AUROC {auroc}", err=True
             )
     click.echo("[profile.calibration]")
-    for name, weight in zip(names, regression(features, is_true), strict=True):
+    for name, weight in zip(names, regression(names, features, is_true), strict=True):
         click.echo(f"{name} = {weight:.2f}")
 
 

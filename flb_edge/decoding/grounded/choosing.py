@@ -14,10 +14,10 @@ _WORTH: dict[Kind, float] = {
     "attribute": 0.5,
     "count": 0.5,
     "action": 0.5,
-    "relation": 0.15,
-    "abstraction": 0.3,
+    "relation": 0.2,
+    "abstraction": 0.4,
 }
-_OPENING_CAUTION = 3.6  # how many things it takes to make up for a claim with a chance of 1/e
+_OPENING_CAUTION = 4.7  # how many things it takes to make up for a claim with a chance of 1/e
 _MENDING = 0.3  # each change risks the wording
 _REPEATING = 0.4  # for each thing but the subject that a later sentence names again
 _SAME_ROOT = 4  # letters, as "snow" and "snowy" share

@@ -49,8 +49,8 @@ class _Effort:
 
 _EFFORTS: dict[Length, _Effort] = {
     "short": _Effort((), 0, 0.0, 0.0),
-    "medium": _Effort((_BRIEFLY,), 2, 4.5, 0.4),
-    "long": _Effort((_BRIEFLY, PAPER_PROMPT), 5, 2.5, 0.2),
+    "medium": _Effort((_BRIEFLY,), 2, 3.0, 0.9),
+    "long": _Effort((_BRIEFLY, PAPER_PROMPT), 5, 1.4, 0.7),
 }
 
 

@@ -38,6 +38,9 @@ class Profile:
     opening_confidence: float = 0.5  # the same in the first sentence
     opening: bool = True  # whether that sentence is chosen among several drafts
     calibration: dict[str, float] = field(default_factory=dict)  # the weights of a claim's evidence
+    # The log-odds of yes under which a thing in an answer is not there. Models are readier to see a person.
+    absent_below: float = -1.5
+    nobody_below: float = 0.0
 
     def __post_init__(self) -> None:
         check_boost(self.gamma, self.lam, self.beta, self.schedule)

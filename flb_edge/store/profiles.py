@@ -1,7 +1,7 @@
 """The grounded method's settings for a model: the user's tuned ones, or else the catalogue's."""
 
 import json
-from dataclasses import asdict
+from dataclasses import replace
 from pathlib import Path
 from urllib.parse import quote
 
@@ -13,6 +13,7 @@ from flb_edge.store.catalogue import catalogue
 from flb_edge.store.gguf_files import ModelFiles
 
 FORMAT = 1
+_TUNED = ("gamma", "lam", "beta", "schedule", "confidence", "opening_confidence", "opening")
 
 
 def path_for(files: ModelFiles) -> Path:
@@ -37,14 +38,14 @@ def load_profile(files: ModelFiles) -> Profile:
         saved = json.loads(path.read_bytes())
         if saved["format"] > FORMAT:
             raise ValueError("it was saved by a newer flb-edge")
-        return Profile(**saved["profile"], calibration=shipped_profile(files).calibration)
+        return replace(shipped_profile(files), **saved["profile"])
     except (OSError, ValueError, KeyError, TypeError) as error:
         raise FLBError(f"cannot use the profile {path}: {error}; mend or delete it") from error
 
 
 def tuned(profile: Profile) -> dict[str, object]:
     """What `tune` may set. The calibration always comes from the catalogue."""
-    return {name: value for name, value in asdict(profile).items() if name != "calibration"}
+    return {name: getattr(profile, name) for name in _TUNED}
 
 
 def save_profile(files: ModelFiles, profile: Profile) -> Path:

@@ -19,6 +19,7 @@ _WORTH: dict[Kind, float] = {
 }
 _OPENING_CAUTION = 4.7  # how many things it takes to make up for a claim with a chance of 1/e
 _MENDING = 0.3  # each change risks the wording
+_BARE = 0.7  # "A book cover." is true, and few would keep it
 _REPEATING = 0.4  # for each thing but the subject that a later sentence names again
 _SAME_ROOT = 4  # letters, as "snow" and "snowy" share
 
@@ -26,6 +27,7 @@ _SAME_ROOT = 4  # letters, as "snow" and "snowy" share
 def opening_merit(version: Version) -> float:
     verdicts = new_verdicts(version, ())
     worth = sum(_worth(v.claim) for v in verdicts) - _MENDING * len(version.dropped)
+    worth -= _BARE * (len(verdicts) < 3)
     return worth + _OPENING_CAUTION * sum(math.log(v.confidence) for v in verdicts)
 
 

@@ -41,7 +41,12 @@ def versions(sentence: Sentence, verdicts: Sequence[Verdict], optional_needs: fl
     fault_at, fault = wording.first_fault(text) or (len(text), "")
     for end in (len(text), *(token.start for token in reversed(sentence.tokens) if token.could_end)):
         # A number's leading space is a token of its own.
-        gaps = [*((a - 1, b) for a, b in doubtful), *wording.needless(text[:end]), (end, len(text))]
+        gaps = [
+            *((a - 1, b) for a, b in doubtful),
+            *wording.needless(text),
+            *wording.needless(text[:end]),
+            (end, len(text)),
+        ]
         tokens = [token for token in sentence.tokens if not any(_lies_in(token, gap) for gap in gaps)]
         start = "".join(token.text for token in tokens)
         is_whole = end == len(text) and sentence.is_whole and bool(re.search(r"\w", start))

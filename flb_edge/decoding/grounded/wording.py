@@ -3,19 +3,20 @@
 import re
 from itertools import pairwise
 
-from flb_edge.decoding.text.nouns import tag_words, things_among
+from flb_edge.decoding.text.nouns import singular, tag_words, things_among
 
 Span = tuple[int, int]
 _GUESS = r"likely|possibly|probably|perhaps|might|may be|could be|suggest\w*|indicat\w*|impl[yi]\w*"
+_GUESS += "|appears? to|seems? to"
 _ASIDE = re.compile(rf", (?:{_GUESS})\b[^,]*,")
 _FRAME = re.compile(
     r"(?i)^ ?(?:an?|the|this) (?:image|photo|photograph|picture) (?:of|shows|depicts|captures)(?= )"
     r"| (?:is|are) (?:shown|displayed|depicted|captured|presented)(?: in \w+ (?:image|photo))?(?=\.?$)"
-    r"|(?:(?<= is)|(?<= are)) seen(?= \w+ing )| in (?:the|this) (?:image|photo|picture)\b"
+    r"|(?:(?<= is)|(?<= are)) seen(?= \w)| in (?:the|this) (?:image|photo|picture)\b"
 )
 _ASTRAY = re.compile(
     rf"\b(?:{_GUESS})\b|\b(?:I|[Ww]e|[Yy]ou)\b|:(?!\d)"
-    r"|\b(?:[Tt]he|[Tt]his) (?:image|photo|photograph|picture)\b"
+    r"|\b(?:[Tt]he|[Tt]his) (?:image|photo|photograph|picture|camera is)\b"
 )
 _QUOTATION = re.compile(r"""["“][^"”]*["”]""")
 
@@ -39,7 +40,11 @@ def first_fault(sentence: str) -> tuple[int, str] | None:
             faults.append((thing.start, "repeats"))
         named.add(thing.phrase)
     content = [word for word in words if word.tag not in (",", "CC")]
-    faults += [(second.start, "repeats") for first, second in pairwise(content) if first.text == second.text]
+    faults += [
+        (second.start, "repeats")
+        for first, second in pairwise(content)
+        if singular(first.text) == singular(second.text)
+    ]
     return min(faults, default=None)
 
 

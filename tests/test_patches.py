@@ -64,11 +64,12 @@ def python(code, *arguments, engine=""):
 @pytest.mark.parametrize("name", FAULTS)
 def test_a_python_patch_cures_its_fault(name, tmp_path, tiny_model):
     """Either engine may be installed, so a copy of it is turned into the other."""
-    shutil.copytree(Path(llama_cpp.__file__).parent, tmp_path / "llama_cpp")
+    installed = Path(llama_cpp.__file__).parents[1]
+    shutil.copytree(installed / "llama_cpp", tmp_path / "llama_cpp")
     patch = source.read_patch(ROOT / f"patches/{name}.patch")
     is_patched = "custom_sampler.error" in (tmp_path / "llama_cpp/_internals.py").read_text()
     assert (patch.revert if is_patched else patch.apply)(root=tmp_path)
-    stock, patched = (tmp_path, "") if is_patched else ("", tmp_path)
+    stock, patched = (tmp_path, installed) if is_patched else (installed, tmp_path)
     assert python(START + FAULTS[name], tiny_model, engine=stock).split() == ["False"] * 3
     assert python(START + FAULTS[name], tiny_model, engine=patched).split() == ["True"] * 3
 

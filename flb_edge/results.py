@@ -57,6 +57,7 @@ class Caption:
     objects: tuple[CheckedObject, ...] = ()  # those that the text names, if it was checked
     dropped: tuple[Dropped, ...] = ()
     steps: tuple[Step, ...] = ()
+    checked: bool = False  # whether the things that the text names were put to the picture
 
     def as_json(self) -> dict[str, object]:
         details = asdict(self) | {"seconds": round(self.seconds, 3)}

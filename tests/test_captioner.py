@@ -29,14 +29,14 @@ def test_a_short_caption_is_one_sentence_about_the_subject(smolvlm, photo, subje
 
 
 def test_medium_and_long_are_plain_whole_sentences(smolvlm):
-    medium, long = (smolvlm.caption(COFFEE, length=length).text for length in ("medium", "long"))
-    assert 2 <= count_sentences(medium) <= 4 and len(medium.split()) < len(long.split()) < 170
+    medium, long = (smolvlm.caption(ASTRONAUT, length=length).text for length in ("medium", "long"))
+    assert 1 <= count_sentences(medium) <= 3 and len(medium.split()) < len(long.split()) < 170
     assert long.endswith(".") and not set("*#\n") & set(long)
 
 
 def test_a_stream_is_the_caption_in_pieces(smolvlm):
-    pieces = list(smolvlm.stream(CAT))
-    assert len(pieces) > 1 and "".join(pieces) == smolvlm.caption(CAT).text
+    pieces = list(smolvlm.stream(ASTRONAUT, length="long"))
+    assert len(pieces) > 1 and "".join(pieces) == smolvlm.caption(ASTRONAUT, length="long").text
 
 
 def test_an_own_prompt_is_answered(smolvlm):

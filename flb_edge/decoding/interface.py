@@ -95,6 +95,9 @@ class ImageContext(Protocol):
     def ask(self, question: str, view: View = AS_IT_IS, history: History = ()) -> Branch:
         """A branch on which the model is about to answer."""
 
+    def close(self) -> None:
+        """Take the picture out of the cache. Another question brings it back."""
+
     def episode(self, options: CaptionOptions) -> Episode:
         """No other method may run on the model until it is closed."""
 

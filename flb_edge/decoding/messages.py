@@ -1,12 +1,14 @@
 """The messages of a conversation, and how OpenAI-style ones are read. No URL or path is ever opened."""
 
 import base64
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
 from PIL import Image
 
+from flb_edge.decoding.text.nouns import find_things
 from flb_edge.errors import InputError
 
 Role = Literal["system", "user", "assistant"]
@@ -17,6 +19,10 @@ _ROLES: dict[str, Role] = {
     "user": "user",
     "assistant": "assistant",
 }
+_LOOKS_BACK = re.compile(
+    r"(?i)\b(?:both|first|earlier|previous|before|last|other|same|similar|common|differ\w*|compar\w+|chang\w+|than"
+    r"|too|also|again|each|was|were|images|pictures|photos|which (?:one|image|picture|photo|is|of))\b"
+)
 
 
 @dataclass(frozen=True)
@@ -84,3 +90,18 @@ def _read_base64(text: str) -> bytes:
         return base64.b64decode("".join(text.split()).rstrip("=") + "==", altchars="-_")
     except ValueError as error:
         raise InputError("an image is not valid base64") from error
+
+
+def about_the_newest(messages: Sequence[Message]) -> list[Message]:
+    """A small model mixes pictures up, so turns about earlier ones go, unless the question looks back."""
+    shown = [index for index, message in enumerate(messages) if message.images]
+    if len(shown) < 2:
+        return list(messages)
+    earlier, latest = messages[shown[0] : shown[-1]], messages[shown[-1] :]
+    asked, before, since = (
+        {thing.noun for message in part for thing in find_things(message.text)}
+        for part in (latest[-1:], earlier, latest[:-1])
+    )
+    if any(_LOOKS_BACK.search(m.text) for m in latest if m.role == "user") or asked & (before - since):
+        return list(messages)
+    return [*messages[: shown[0]], *(message for message in earlier if message.role == "system"), *latest]

@@ -7,6 +7,7 @@ from dataclasses import replace
 
 from flb_edge.decoding.adaptation import adapt
 from flb_edge.decoding.draft import Draft
+from flb_edge.decoding.grounded.answers import checked_answer
 from flb_edge.decoding.grounded.composer import Composer
 from flb_edge.decoding.interface import (
     Branch,
@@ -72,11 +73,18 @@ def describe(
 def ground(
     composer: Composer, image_context: ImageContext, options: CaptionOptions, history: History = ()
 ) -> Program[Written]:
-    """Steps down to FLB where the check cannot apply."""
+    """A caption is composed. Any other answer is the model's own, with FLB, and then checked."""
     is_caption = not options.prompt or _ASKS_ONLY_FOR_A_DESCRIPTION.fullmatch(options.prompt.strip())
     if is_caption and not history and (written := (yield from composer.compose(length_for(options)))):
         return written
-    return (yield from describe(image_context, replace(options, method="flb"), history=history))
+    writer = describe(image_context, as_flb(options, composer.profile), history=history)
+    return (yield from checked_answer(writer, [image_context], options, composer.profile))
+
+
+def as_flb(options: CaptionOptions, profile: Profile) -> CaptionOptions:
+    """The boost that grounded drafts with."""
+    boost = {name: getattr(profile, name) for name in ("gamma", "lam", "beta", "schedule")}
+    return replace(options, method="flb", **boost)
 
 
 def write_unchecked(draft: Draft, options: CaptionOptions) -> Program[Written]:

@@ -22,6 +22,7 @@ class Written:
     dropped: tuple[Dropped, ...] = ()
     pieces: tuple[Piece, ...] = ()
     steps: tuple[Step, ...] = ()
+    checked: bool = False
 
 
 def write_caption(draft: Draft, plan: LengthPlan) -> Program[Written]:

@@ -153,6 +153,7 @@ class Session:
             objects=written.objects,
             dropped=written.dropped,
             steps=written.steps,
+            checked=written.checked,
         )
 
 

@@ -18,7 +18,7 @@ from flb_edge.options import Profile
 from flb_edge.store import hub, profiles, storage
 from flb_edge.store.resolve import default_model
 from tests.evaluation.test_chair import lines
-from tests.support.helpers import CAT, COFFEE, assert_one_line, cli, run_program
+from tests.support.helpers import ASTRONAUT, CAT, COFFEE, assert_one_line, cli, run_program
 
 
 def test_the_model_tells_what_is_there_from_what_is_not(smolvlm):
@@ -27,12 +27,12 @@ def test_the_model_tells_what_is_there_from_what_is_not(smolvlm):
         closing(Verifier(image_context)) as verifier,
     ):
         answers = run_program(smolvlm._session.model, verifier.ask(["cup", "spoon", "giraffe"]))
-    assert min(answers["cup"], answers["spoon"]) > 0 > answers["giraffe"]
+    assert min(answers["cup"], answers["spoon"]) > smolvlm.profile.absent_below > answers["giraffe"]
 
 
 def test_json_gives_objects_and_what_was_dropped(smolvlm):
     record = json.loads(
-        cli("caption", COFFEE, "--model", "smolvlm-256m", "--length", "long", "--json").stdout
+        cli("caption", ASTRONAUT, "--model", "smolvlm-256m", "--length", "long", "--json").stdout
     )
     assert record["method"] == "grounded" and record["dropped"][0].keys() == {"text", "reason", "object"}
     assert len(record["objects"]) > 1
@@ -44,6 +44,15 @@ def test_json_gives_objects_and_what_was_dropped(smolvlm):
 def test_a_blank_picture_is_called_that(smolvlm, color):
     caption = smolvlm.caption(Image.new("RGB", (640, 480), color))
     assert (caption.text, caption.objects) == (f"A blank {color} picture.", ())
+
+
+def test_a_question_about_someone_who_is_not_there_says_so(smolvlm):
+    absent, there = (
+        smolvlm.caption(photo, prompt="What is the person doing?") for photo in (COFFEE, ASTRONAUT)
+    )
+    assert (absent.text, absent.checked) == ("There is no person in the picture.", True)
+    assert there.checked and "no person" not in there.text
+    assert not smolvlm.caption(COFFEE, method="flb", max_tokens=8).checked
 
 
 def test_a_released_profile_opens_and_gets_the_catalogues_calibration(smolvlm_files, empty_store):
@@ -98,7 +107,7 @@ def test_explain_shows_both_captions_in_the_terminal_and_on_a_page(smolvlm, tmp_
         and "<meter" in page
         and 'class="changed"' in page
     )
-    assert smolvlm.caption(COFFEE, length="long").text.split(".")[0] in page and "://" not in page
+    assert smolvlm.caption(COFFEE, length="long", gamma=5).text.split(".")[0] in page and "://" not in page
 
 
 def test_explain_never_writes_its_page_over_a_photo(tiny_model, tmp_path):

@@ -1,6 +1,5 @@
 """Draft, check, choose: first the opening sentence, and then whatever else earns a place."""
 
-import re
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, replace
@@ -15,6 +14,7 @@ from flb_edge.decoding.grounded.evidence import UNCALIBRATED
 from flb_edge.decoding.grounded.generalizing import generalized
 from flb_edge.decoding.grounded.mending import Verdict, Version, dropping
 from flb_edge.decoding.grounded.verifier import Verifier
+from flb_edge.decoding.grounded.wording import refers_back
 from flb_edge.decoding.interface import ImageContext, Program, Sampling, Say, together
 from flb_edge.decoding.rules.boost import BoostRule
 from flb_edge.decoding.text import sentences
@@ -34,9 +34,6 @@ _OPENINGS = (
     ("What is in this image?", " The image shows"),
 )
 _SURE_OF_THE_SUBJECT = 0.7  # below this, its kind is said instead
-_REFERS_BACK = re.compile(
-    r"\s*(?:He|She|It|They|His|Her|Its|Their|These|This|Each|Both|One|Some|The other)\b"
-)
 
 
 @dataclass(frozen=True)
@@ -59,7 +56,7 @@ class Composer:
         self.checker = Checker(Verifier(image_context), profile.calibration or UNCALIBRATED)
         self.openings: list[RecordedDraft] = []
         self.considered: list[Candidate] = []
-        self._image_context, self._options, self._profile = image_context, options, profile
+        self._image_context, self._options, self.profile = image_context, options, profile
         self._sampling = Sampling(options.temperature, options.seed)
         self._drafts: list[RecordedDraft] = []
         self._said: list[Version] = []
@@ -71,7 +68,7 @@ class Composer:
         if self._image_context.flat_color:
             return (yield from self._say_only(blank_caption(self._image_context.flat_color)))
         with closing(self.checker.verifier), ExitStack() as self._open_drafts:
-            if not self._profile.calibration and not (yield from self.checker.verifier.is_reliable()):
+            if not self.profile.calibration and not (yield from self.checker.verifier.is_reliable()):
                 return None
             if (opening := (yield from self._open())) is None:
                 return (yield from self._say_only(UNCLEAR))
@@ -102,13 +99,13 @@ class Composer:
         branch.extend(self._image_context.vocabulary.encode_after(start) if start else [])
         lead = start if start == " A" else ""
         draft = RecordedDraft(
-            branch, self._image_context.vocabulary, BoostRule(self._profile), self._sampling, lead
+            branch, self._image_context.vocabulary, BoostRule(self.profile), self._sampling, lead
         )
         self._drafts.append(self._open_drafts.enter_context(closing(draft)))
         return draft
 
     def _open(self) -> Program[Version | None]:
-        self.openings = [self._draft(*each) for each in _OPENINGS[: None if self._profile.opening else 1]]
+        self.openings = [self._draft(*each) for each in _OPENINGS[: None if self.profile.opening else 1]]
         drafted = yield from together([draft.next_sentence() for draft in self.openings])
         candidates = [
             Candidate(sentence, [other for other in self.openings if other is not draft])
@@ -120,7 +117,7 @@ class Composer:
 
         def merit(version: Version) -> float | None:
             subject = next((v for v in version.verdicts if v.claim.thing), None)
-            needs = self._profile.opening_confidence
+            needs = self.profile.opening_confidence
             passes = all(v.confidence >= needs for v in version.verdicts if v is not subject)
             return opening_merit(version) if passes and version.verdicts else None
 
@@ -128,7 +125,7 @@ class Composer:
         subject = next((v for v in best.verdicts if v.claim.thing), None) if best else None
         if best and subject and subject.confidence < _SURE_OF_THE_SUBJECT:
             best = yield from generalized(best, subject, self._image_context, self.checker.verifier)
-        passes = best and all(v.confidence >= self._profile.opening_confidence for v in best.verdicts)
+        passes = best and all(v.confidence >= self.profile.opening_confidence for v in best.verdicts)
         if not passes:
             self._dropped += [dropping(c.sentence.text, self.checker.verdicts(c)) for c in candidates[:1]]
         return best if passes else None
@@ -142,7 +139,7 @@ class Composer:
             for draft, sentence in zip(drafts, drafted, strict=True):
                 candidate = Candidate(sentence, self.openings, is_later=True)
                 self.considered.append(candidate)
-                if _REFERS_BACK.match(sentence.text) and not (was_kept[draft] and len(was_kept) == 1):
+                if refers_back(sentence.text) and not (was_kept[draft] and len(was_kept) == 1):
                     self._dropped.append(Dropped(sentence.text.strip(), "refers to what was not said"))
                     was_kept[draft] = False
                 elif sentence.text.strip():
@@ -154,7 +151,7 @@ class Composer:
         said = {verdict.claim.key for version in self._said for verdict in version.verdicts}
 
         def merit(version: Version) -> float | None:
-            passes = all(v.confidence >= self._profile.confidence for v in new_verdicts(version, said))
+            passes = all(v.confidence >= self.profile.confidence for v in new_verdicts(version, said))
             score = later_merit(version, said, effort.caution)
             return score if passes and score >= effort.least_merit else None
 
@@ -210,7 +207,9 @@ class Composer:
     def _written(self, text: str, said: Sequence[Version]) -> Written:
         objects = self.checker.keywords(verdict for version in said for verdict in version.verdicts)
         tokens = sum(draft.length for draft in self._drafts)
-        return Written(text, self._finish, tokens, "grounded", objects, tuple(self._dropped), _pieces(said))
+        return Written(
+            text, self._finish, tokens, "grounded", objects, tuple(self._dropped), _pieces(said), checked=True
+        )
 
 
 def _pieces(said: Sequence[Version]) -> tuple[Piece, ...]:

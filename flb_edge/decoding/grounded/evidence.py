@@ -63,4 +63,4 @@ class Evidence:
 
 
 def logistic(log_odds: float) -> float:
-    return 1 / (1 + math.exp(-log_odds))
+    return (1 + math.tanh(log_odds / 2)) / 2

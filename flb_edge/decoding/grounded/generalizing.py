@@ -11,6 +11,7 @@ from flb_edge.decoding.text.nouns import singular
 
 _SAYABLE = ("animal", "vehicle", "flower", "building")
 _RIVALS = ("person", "food", "object", "tool", "place", "clothing", "furniture", "device", "material", "sign")
+_ABSTRACT = ("information", "event", "process", "value", "number", "word", "pattern", "behavior", "story")
 _PLAIN_YES = 2.0  # log-odds
 
 
@@ -20,12 +21,7 @@ def generalized(
     """The model itself says what kind of thing it named, and must then be sure that it sees one."""
     claim, thing = doubtful.claim, doubtful.claim.thing
     assert thing is not None
-    with closing(image_context.ask(f"What is a {thing.name}?", View(blind=True))) as branch:
-        branch.extend(image_context.vocabulary.encode_after(f" A {thing.name} is a kind of"))
-        (logits,) = yield Read([branch])
-    kind = max(
-        (*_SAYABLE, *_RIVALS), key=lambda word: logits[image_context.vocabulary.encode_after(f" {word}")[0]]
-    )
+    kind = yield from _kind_of(thing.name, image_context, (*_SAYABLE, *_RIVALS))
     if kind not in _SAYABLE or kind == thing.noun:
         return version
     answer = (yield from verifier.ask([kind]))[kind]
@@ -38,3 +34,15 @@ def generalized(
     named = replace(claim, key=kind, subject=kind, thing=replace(thing, phrase=kind, name=kind, noun=kind))
     verdicts = [Verdict(named, logistic(answer)) if v is doubtful else v for v in version.verdicts]
     return Version(tidied(tokens), tuple(verdicts), (dropping(thing.name, [doubtful]), *version.dropped))
+
+
+def is_tangible(name: str, image_context: ImageContext) -> Program[bool]:
+    return (yield from _kind_of(name, image_context, (*_SAYABLE, *_RIVALS, *_ABSTRACT))) not in _ABSTRACT
+
+
+def _kind_of(name: str, image_context: ImageContext, kinds: tuple[str, ...]) -> Program[str]:
+    encode = image_context.vocabulary.encode_after
+    with closing(image_context.ask(f"What is a {name}?", View(blind=True))) as branch:
+        branch.extend(encode(f" A {name} is a kind of"))
+        (logits,) = yield Read([branch])
+    return max(kinds, key=lambda kind: logits[encode(f" {kind}")[0]])

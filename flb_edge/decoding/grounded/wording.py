@@ -18,6 +18,9 @@ _ASTRAY = re.compile(
     rf"\b(?:{_GUESS})\b|\b(?:I|[Ww]e|[Yy]ou)\b|:(?!\d)"
     r"|\b(?:[Tt]he|[Tt]his) (?:image|photo|photograph|picture|camera is)\b"
 )
+_REFERS_BACK = re.compile(
+    r"\s*(?:He|She|It|They|His|Her|Its|Their|These|This|Each|Both|One|Some|The other)\b"
+)
 _QUOTATION = re.compile(r"""["“][^"”]*["”]""")
 
 
@@ -25,6 +28,10 @@ def needless(sentence: str) -> list[Span]:
     """What can go without harm to the rest, such as "A photo of" and ", possibly a child,"."""
     plain = _without_quotations(sentence)
     return [match.span() for pattern in (_ASIDE, _FRAME) for match in pattern.finditer(plain)]
+
+
+def refers_back(sentence: str) -> bool:
+    return bool(_REFERS_BACK.match(sentence))
 
 
 def first_fault(sentence: str) -> tuple[int, str] | None:

@@ -75,6 +75,11 @@ class SchemaRule:
             yield self._tokens.brackets
 
 
+def follows(schema: str, text: str) -> bool:
+    matcher = LLMatcher(LLTokenizer("byte"), grammar_for(schema), log_level=0)
+    return matcher.consume_tokens(list(text.encode(errors="replace"))) and matcher.is_accepting()
+
+
 def _is_enough(text: str, words: int) -> bool:
     *earlier, latest = sentences.split_sentences(text)
     count = max(len(text.split()), len(text) // 10)

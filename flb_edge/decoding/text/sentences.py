@@ -89,6 +89,14 @@ def split_sentences(prose: str) -> list[str]:
     return [sentence.strip() for sentence in found]
 
 
+def ended_before(sentence: str, character: int) -> str:
+    """The sentence up to its last clause that ends before `character`, or nothing if none reads as whole."""
+    starts = [
+        sentence[: found.start()] for found in _CLAUSE_END.finditer(sentence) if found.start() < character
+    ]
+    return next((closed(start) for start in reversed(starts) if can_end(start)), "")
+
+
 def within_limit(prose: str, characters: int) -> str:
     """The whole sentences that fit, or else the first one, ended after a clause or a word."""
     if len(prose) <= characters:
@@ -96,8 +104,6 @@ def within_limit(prose: str, characters: int) -> str:
     whole = list(accumulate(split_sentences(prose), "{} {}".format))
     if len(whole[0]) <= characters:
         return [text for text in whole if len(text) <= characters][-1]
-    for boundary, reads_well in ((_CLAUSE_END, can_end), (re.compile(" "), bool)):
-        starts = [prose[: found.start()] for found in boundary.finditer(prose) if found.start() < characters]
-        if best := next(filter(reads_well, reversed(starts)), None):
-            return closed(best)
-    return prose[: characters - 1] + "."
+    last_space = prose.rfind(" ", 0, characters)
+    at_a_word = closed(prose[:last_space]) if last_space > 0 else prose[: characters - 1] + "."
+    return ended_before(prose, characters) or at_a_word

@@ -108,8 +108,8 @@ def test_a_later_sentence_must_be_true_and_add_something(sentence):
 
 
 def test_nothing_refers_to_a_sentence_that_was_left_out():
-    later = ["A man has a hat.", "He holds a kite."]
-    assert write(Talker([OPENING], later)).text.endswith("He holds a kite.")
+    later = ["A man has a hat.", "He has a kite and a ball."]
+    assert write(Talker([OPENING], later)).text.endswith(later[1])
     assert write(Talker([OPENING], later, absent=["man"])).text == OPENING
 
 

@@ -50,5 +50,5 @@ $(BIN)/pip:
 	touch $@
 
 .venv/test-ready: pyproject.toml .venv/test-engine
-	$(PIP) install $(TORCH) -e ".[heic,serve,eval,adapt,dev]"
+	$(PIP) install $(TORCH) -e ".[heic,jxl,raw,video,serve,eval,adapt,dev]"
 	touch $@

@@ -5,7 +5,6 @@ def _extensions(names: str) -> tuple[str, ...]:
     return tuple(f".{name}" for name in names.split())
 
 
-# JPEG XL is listed so that such a photo is reported as failed.
 PHOTO = _extensions("jpg jpeg jpe jfif png webp avif heic heif hif gif tif tiff bmp jp2 ppm pgm jxl")
 RAW = _extensions(
     "3fr ari arq arw bay cap cr2 cr3 crw dcr dcs dng drf eip erf fff gpr iiq k25 kdc mdc mef mos mrw nef nrw "
@@ -17,3 +16,5 @@ VIDEO = _extensions(
 OTHER_PICTURE = _extensions(
     "apng dds eps exr hdr ico insp j2k jpf jpx jxr kra mpo pbm pcd pct pcx pict pnm psb psd qoi svg tga xcf"
 )
+# Other files have these too, such as go.mod, TypeScript modules and packet captures.
+AMBIGUOUS = _extensions("bay cap drf mod mts ptx raw vob")

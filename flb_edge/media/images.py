@@ -1,6 +1,7 @@
 """Any file, bytes or PIL image -> the upright RGB picture that a person would see."""
 
 import io
+import math
 import os
 import sys
 import threading
@@ -15,21 +16,19 @@ from PIL import ExifTags, Image, ImageCms, ImageFile, ImageOps, UnidentifiedImag
 from PIL.TiffImagePlugin import TiffImageFile
 
 from flb_edge.errors import InputError
-from flb_edge.media import file_kinds
+from flb_edge.media import extras, file_kinds, jpeg_xl, raw, video
 from flb_edge.media.jpeg_ending import decode_if_whole
+from flb_edge.media.limits import MAX_PIXELS, check_size, shrunk
 
-ImageSource = str | os.PathLike[str] | bytes | bytearray | memoryview | IO[bytes] | Image.Image
+_Encoded = str | os.PathLike[str] | bytes | bytearray | memoryview | IO[bytes]
+ImageSource = _Encoded | Image.Image
 
-MAX_PIXELS = 250_000_000  # phones reach 200 million
 MAX_BYTES = 2**30
-MIN_SIDE = 8
 WORKING_SIDE = 2048  # no detail level looks closer
 
 # Pillow can open more, but some of that (EPS) runs an outside program on the file.
 _FORMATS = ("JPEG", "PNG", "WEBP", "AVIF", "GIF", "TIFF", "BMP", "JPEG2000", "PPM")
 _HEIF_BRANDS = (b"heic", b"heix", b"hevc", b"heim", b"heis", b"mif1", b"msf1")
-_JPEG_XL_SIGNATURES = (b"\xff\x0a", b"\x00\x00\x00\x0cJXL ")
-_RAW_REFUSAL = "camera RAW files are not supported"  # most open as TIFFs, and show only a thumbnail
 _pillow_settings = threading.Lock()
 if sys.platform != "win32":  # or a forked process could inherit it held
     os.register_at_fork(
@@ -40,13 +39,28 @@ if sys.platform != "win32":  # or a forked process could inherit it held
 
 
 def load_image(source: ImageSource, *, max_side: int | None = None) -> Image.Image:
-    """Decode `source` to upright 8-bit sRGB on white, shrunk to `max_side` if that is given."""
-    with _as_input_errors(), _own_pixel_limit():
-        if isinstance(source, Image.Image):
+    """Decode `source` to upright 8-bit sRGB on white, shrunk to `max_side` if that is given.
+
+    A clip gives its most typical frame.
+    """
+    media = load_media(source, max_side=max_side)
+    return media.typical if isinstance(media, video.Clip) else media
+
+
+def load_media(
+    source: ImageSource, *, max_side: int | None = None, frames: int = video.FRAMES
+) -> Image.Image | video.Clip:
+    """`load_image`, but a clip gives up to `frames` frames that differ."""
+    if isinstance(source, Image.Image):
+        with _as_input_errors(), _own_pixel_limit():
             _check(source)
             source.load()
             return _as_seen(source, max_side)
-        return _as_seen(_decode(_read(source)), max_side)
+    with _as_input_errors(), _seekable(source) as file:
+        if _is_video(file, source):
+            return video.read_clip(file, frames, max_side)
+        with _own_pixel_limit():
+            return _as_seen(_decode(file, source), max_side)
 
 
 def load_photo(path: Path, *, max_side: int = WORKING_SIDE) -> Image.Image:
@@ -58,22 +72,40 @@ def load_photo(path: Path, *, max_side: int = WORKING_SIDE) -> Image.Image:
 
 
 @contextmanager
-def opened(path: str) -> Iterator[ImageFile.ImageFile]:
-    """A photo whose header and metadata can be read. Its pixels are not decoded."""
-    with _as_input_errors(), _own_pixel_limit():
-        try:
-            image = Image.open(path, formats=_FORMATS)
-        except OSError:  # HEIC, or a fault that the full path will name
-            image = _open(_read(path))
-        with image:
+def opened(path: str) -> Iterator[Image.Image]:
+    """A file whose header and metadata can be read. Its pixels are not to be used."""
+    with _as_input_errors(), _seekable(path) as file, _own_pixel_limit():
+        if _is_video(file, path):
+            yield video.header(file)
+        elif _is_raw(file, path):
+            yield raw.header(file)
+        else:
+            try:
+                image: Image.Image = Image.open(file, formats=_FORMATS)
+            except OSError:  # HEIC, or a fault that the full path will name
+                image = _open(_read(file))
             yield image
+
+
+def is_raw_or_video(path: str) -> bool:
+    """Whether its content bears out its extension."""
+    with suppress(InputError), _as_input_errors(), _seekable(path) as file, _own_pixel_limit():
+        if video.is_video(_head(file)) or raw.is_raw(file):
+            return True
+        return _is_named(path, file_kinds.RAW) and bool(raw.count_pixels(_read(file)))
+    return False
 
 
 def count_pixels(data: bytes) -> int:
     """From the header alone."""
-    with _as_input_errors(), _own_pixel_limit(), _open(data) as image:
-        _check(image)
-        return image.width * image.height
+    with _as_input_errors(), _own_pixel_limit():
+        if raw.is_raw(io.BytesIO(data)):
+            return raw.count_pixels(data)
+        if data.startswith(jpeg_xl.SIGNATURES):
+            return math.prod(jpeg_xl.size(data))
+        with _open(data) as image:
+            _check(image)
+            return image.width * image.height
 
 
 @contextmanager
@@ -102,23 +134,55 @@ def _own_pixel_limit() -> Iterator[None]:
             Image.MAX_IMAGE_PIXELS = previous
 
 
-def _read(source: str | os.PathLike[str] | bytes | bytearray | memoryview | IO[bytes]) -> bytes:
+@contextmanager
+def _seekable(source: _Encoded) -> Iterator[IO[bytes]]:
     if isinstance(source, bytes | bytearray | memoryview):
         _check_bytes(len(source))
-        return bytes(source)
-    if not isinstance(source, str | os.PathLike):
-        data = io.BytesIO()
-        while piece := source.read(2**20):  # a read reserves all that it asks for
-            _check_bytes(data.tell() + data.write(piece))
-        return data.getvalue()
-    if Path(source).suffix.lower() in file_kinds.RAW:
-        raise InputError(_RAW_REFUSAL)
-    try:
-        with Path(source).open("rb") as file:
-            _check_bytes(os.fstat(file.fileno()).st_size)
-            return _read(file)
-    except OSError as error:
-        raise InputError(f"cannot read the file: {error.strerror}") from error
+        yield io.BytesIO(source)
+    elif isinstance(source, str | os.PathLike):
+        try:
+            file = Path(source).open("rb")  # noqa: SIM115
+        except OSError as error:
+            raise InputError(f"cannot read the file: {error.strerror}") from error
+        with file:
+            yield file if file.seekable() else _buffered(file)
+    else:
+        yield _buffered(source)
+
+
+def _buffered(stream: IO[bytes]) -> IO[bytes]:
+    data = io.BytesIO()
+    while piece := stream.read(2**20):  # a read reserves all that it asks for
+        _check_bytes(data.tell() + data.write(piece))
+    return data
+
+
+def _read(file: IO[bytes]) -> bytes:
+    _check_bytes(size := file.seek(0, os.SEEK_END))
+    file.seek(0)
+    return file.read(size)
+
+
+def _head(file: IO[bytes]) -> bytes:
+    file.seek(0)
+    head = file.read(video.HEAD_BYTES)
+    file.seek(0)
+    if not head:
+        raise InputError("the file is empty")
+    return head
+
+
+def _is_named(source: _Encoded, extensions: tuple[str, ...]) -> bool:
+    return isinstance(source, str | os.PathLike) and Path(source).suffix.lower() in extensions
+
+
+def _is_video(file: IO[bytes], source: _Encoded) -> bool:
+    return video.is_video(_head(file)) or _is_named(source, file_kinds.VIDEO)
+
+
+def _is_raw(file: IO[bytes], source: _Encoded) -> bool:
+    """The oldest kinds have no signature, and LibRaw knows them by their length."""
+    return raw.is_raw(file) or _is_named(source, file_kinds.RAW)
 
 
 def _check_bytes(size: int) -> None:
@@ -126,7 +190,10 @@ def _check_bytes(size: int) -> None:
         raise InputError(f"file too large: the limit is {MAX_BYTES // 2**30} GiB")
 
 
-def _decode(data: bytes) -> Image.Image:
+def _decode(file: IO[bytes], source: _Encoded) -> Image.Image:
+    data = _read(file)
+    if _is_raw(file, source):
+        return raw.decode(data)
     image = _open(data)
     _check(image)
     try:
@@ -138,33 +205,26 @@ def _decode(data: bytes) -> Image.Image:
     return image
 
 
-def _open(data: bytes) -> ImageFile.ImageFile:
+def _open(data: bytes) -> Image.Image:
     if not data:
         raise InputError("the file is empty")
-    if data.startswith(b"II*\0") and data[8:11] == b"CR\2":  # Canon's
-        raise InputError(_RAW_REFUSAL)
+    if data.startswith(jpeg_xl.SIGNATURES):
+        return jpeg_xl.decode(data)
     with suppress(UnidentifiedImageError):
         return _past_thumbnails(Image.open(io.BytesIO(data), formats=_FORMATS))
     if data[4:8] == b"ftyp" and b"avif" in data[8:32]:
         raise InputError("this AVIF file is damaged or of a kind that is not supported")
     if data[4:8] == b"ftyp" and data[8:12] in _HEIF_BRANDS:
-        return _open_heif(data)
-    if data.startswith(_JPEG_XL_SIGNATURES):
-        raise InputError("the JPEG XL format is not supported")
-    raise InputError("not an image, or its format is not supported")
-
-
-def _open_heif(data: bytes) -> ImageFile.ImageFile:
-    try:
+        extras.require("heic")
         from pillow_heif import HeifImageFile
-    except ImportError as error:
-        raise InputError("HEIC needs the heic extra: install flb-edge[heic]") from error
-    return HeifImageFile(io.BytesIO(data))
+
+        return HeifImageFile(io.BytesIO(data))
+    raise InputError("not an image, or its format is not supported")
 
 
 def _past_thumbnails(image: ImageFile.ImageFile) -> ImageFile.ImageFile:
     with suppress(EOFError):
-        while _is_thumbnail(image) and not _is_raw(image):
+        while _is_thumbnail(image):
             image.seek(image.tell() + 1)
     return image
 
@@ -173,22 +233,10 @@ def _is_thumbnail(image: Image.Image) -> bool:
     return isinstance(image, TiffImageFile) and bool(image.tag_v2.get(ExifTags.Base.NewSubfileType, 0) & 1)
 
 
-def _is_raw(image: Image.Image) -> bool:
-    """As in DNG and TIFF/EP, where the first picture is a thumbnail and the sensor's data lies below it."""
-    return isinstance(image, TiffImageFile) and (
-        ExifTags.Base.DNGVersion in image.tag_v2
-        or (_is_thumbnail(image) and ExifTags.Base.SubIFDs in image.tag_v2)
-    )
-
-
 def _check(image: Image.Image) -> None:
-    if _is_raw(image):
-        raise InputError(_RAW_REFUSAL)
-    width, height = image.size
-    if width * height > MAX_PIXELS:
-        raise InputError(f"image too large: {width}x{height}; the limit is {MAX_PIXELS // 10**6} megapixels")
-    if min(width, height) < MIN_SIDE:
-        raise InputError(f"image too small to describe: {width}x{height}; each side needs {MIN_SIDE} pixels")
+    if isinstance(image, TiffImageFile) and raw.has_raw_tags(image.getexif()):
+        raise InputError("Pillow opens only the thumbnail of a camera RAW file: give the file itself")
+    check_size(*image.size)
 
 
 def _as_seen(image: Image.Image, max_side: int | None) -> Image.Image:
@@ -200,9 +248,8 @@ def _as_seen(image: Image.Image, max_side: int | None) -> Image.Image:
     elif image.mode not in ("RGB", "CMYK"):
         image = image.convert("RGB")
     # Shrinking comes early, so that a huge photo is not copied at full size.
-    if max_side is not None and max(image.size) > max_side:
-        width, height = (max(MIN_SIDE, round(side * max_side / max(image.size))) for side in image.size)
-        image = image.resize((width, height), Image.Resampling.LANCZOS, reducing_gap=2.0)
+    if (size := shrunk(image.size, max_side)) != image.size:
+        image = image.resize(size, Image.Resampling.LANCZOS, reducing_gap=2.0)
     seen = Image.new("RGB", image.size, "white")
     seen.paste(_to_srgb(image, profile), mask=image if image.mode == "RGBA" else None)
     seen.getexif()[ExifTags.Base.Orientation] = orientation

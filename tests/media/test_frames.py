@@ -4,9 +4,8 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from flb_edge.media.frames import choose_frames, most_typical
-from tests.support.helpers import CAT, COFFEE, ROCKET
+from tests.support.media import SCENES
 
-SCENES = [Image.open(path).convert("RGB").resize((160, 120)) for path in (CAT, COFFEE, ROCKET)]
 BLACK = Image.new("RGB", (160, 120))
 
 

@@ -88,7 +88,7 @@ def test_awkward_files_have_the_right_content(formats):
 
 @pytest.mark.parametrize(
     ("name", "cause"),
-    [("bicycles.jxl", "JPEG XL"), ("plum_alpha.avif", "AVIF"), ("pngsuite_s01n3p01.png", "too small")],
+    [("plum_alpha.avif", "AVIF"), ("pngsuite_s01n3p01.png", "too small")],
 )
 def test_awkward_files_that_are_refused(formats, name, cause):
     with pytest.raises(FLBError, match=cause):
@@ -158,14 +158,6 @@ def test_a_damaged_file_gives_a_picture_or_one_line(format, place, damage):
         assert load_image(data[:place] + damage + data[place + len(damage) :], max_side=64).mode == "RGB"
     except FLBError as error:
         assert "\n" not in str(error)
-
-
-@pytest.mark.parametrize("name", ["nikon-d2h.nef", "canon-6d.dng", "kodak-dc120.kdc"])
-def test_camera_raw_is_refused_however_it_arrives(shared, name):
-    raw = shared / "media" / name
-    for source in (raw, raw.read_bytes(), Image.open(raw)):
-        with pytest.raises(FLBError, match="camera RAW"):
-            load_image(source)
 
 
 def test_a_tiff_that_begins_with_a_thumbnail_gives_its_picture():

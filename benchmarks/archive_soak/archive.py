@@ -15,7 +15,7 @@ from flb_edge.store.atomic import locked
 KINDS = ("txt", "jsonl", "xmp")
 PHOTOS = 36
 _VERSION_1 = Path(__file__).parents[2] / "tests/collection/version_1/no_keywords.xmp"
-_XMP = """<x:xmpmeta xmlns:x="adobe:ns:meta/"><rdf:RDF xmlns:rdf="http://www.w3.org/1999/02/22-rdf-syntax-ns#">
+XMP = """<x:xmpmeta xmlns:x="adobe:ns:meta/"><rdf:RDF xmlns:rdf="http://www.w3.org/1999/02/22-rdf-syntax-ns#">
 <rdf:Description rdf:about="" xmlns:dc="http://purl.org/dc/elements/1.1/">{}</rdf:Description>
 </rdf:RDF></x:xmpmeta>"""
 
@@ -81,7 +81,7 @@ class Archive:
         """A photo and its sidecars. Gives its row, if it has one."""
         draw, own = self.chance.randrange, f"<dc:source>inside {name}</dc:source>"
         Image.frombytes("L", (16, 16), self.chance.randbytes(256)).save(
-            self.root / name, xmp=_XMP.format(own).encode()
+            self.root / name, xmp=XMP.format(own).encode()
         )
         text, txt, xmp = f"Grandma's {name}", self._sidecar("txt", name), self._sidecar("xmp", name)
         if (style := draw(4)) < 2:
@@ -94,7 +94,7 @@ class Archive:
         self.fields[xmp] = [f"inside {name}".encode()]
         if (style := draw(5)) < 3:
             described = f"<dc:description>{text}</dc:description>" * (style == 0)
-            xmp.write_bytes(_XMP.format(f"<dc:title>title of {name}</dc:title>{described}").encode())
+            xmp.write_bytes(XMP.format(f"<dc:title>title of {name}</dc:title>{described}").encode())
             self.fields[xmp] = [f"title of {name}".encode()]
             self.theirs |= {("xmp", name): text} if described else {}
         elif style == 3:

@@ -17,6 +17,7 @@ from pathlib import Path
 from tqdm import tqdm
 
 from benchmarks.archive_soak.archive import KINDS, Archive
+from benchmarks.archive_soak.photos import Photos
 from flb_edge.commands.main import main
 
 WRITERS = 3
@@ -28,6 +29,7 @@ class Soak:
         self.folder, self.chance = folder, random.Random(seed)
         self.model = import_module("tests.support.tiny_llava").write_pair(folder / "model")[0]
         self.counts = Counter(kills=0, archives=0, captions=0, edits=0)
+        self.kills: dict[str, int] = {}
         self.faults: Counter[str] = Counter()
         self._numbers = count()
 
@@ -35,19 +37,24 @@ class Soak:
         # Forks would share tqdm's own lock, and so take turns without ours.
         tqdm.set_lock(threading.RLock())
         tqdm.monitor_interval = 0
-        warm = Archive(self.folder / "warm", self.chance)
-        for kind in KINDS:
+        for kind, archive in self._next_archives("warm"):
             with suppress(SystemExit), redirect_stdout(io.StringIO()), redirect_stderr(io.StringIO()):
-                main(self._arguments(warm.root / "sub", kind))
+                main(self._arguments(archive.root / "sub", kind))
         while self.counts["kills"] < kills:
-            archive = Archive(self.folder / str(self.counts["archives"]), self.chance)
-            for kind in KINDS:
+            jobs = self._next_archives(str(self.counts["archives"]))
+            for kind, archive in jobs:
                 self._caption(archive, kind, kills)
-            self.faults.update(archive.faults)
-            self.counts.update(archives=1, captions=len(archive.ours), edits=archive.edits)
-        return {**self.counts, "writers": WRITERS, "faults": dict(self.faults)}
+            for archive in {archive for _, archive in jobs}:
+                self.faults.update(archive.faults)
+                self.counts.update(archives=1, captions=len(archive.ours), edits=archive.edits)
+        return {**self.counts, "writers": WRITERS, "kills_by_kind": self.kills, "faults": dict(self.faults)}
 
-    def _caption(self, archive: Archive, kind: str, kills: int) -> None:
+    def _next_archives(self, name: str) -> list[tuple[str, Archive | Photos]]:
+        archive = Archive(self.folder / name, self.chance)
+        photos = Photos(self.folder / f"{name}-embedded", self.chance)
+        return [("embedded", photos), *((kind, archive) for kind in KINDS)]
+
+    def _caption(self, archive: Archive | Photos, kind: str, kills: int) -> None:
         """Until a writer has been through the whole archive."""
         running: dict[int, Path] = {}
         is_finished, log = False, archive.root.with_suffix(f".{kind}.log")
@@ -60,6 +67,7 @@ class Soak:
             folder, code = running.pop(pid), os.waitstatus_to_exitcode(status)
             if code == -signal.SIGKILL:
                 self.counts.update(kills=1)
+                self.kills[kind] = self.kills.get(kind, 0) + 1
                 if not is_finished and self.chance.random() < 0.3:
                     archive.edit(kind)
             else:

@@ -21,18 +21,20 @@ _BOILERPLATE = {
     "digital camera",
     "default",
 }
+_FILE_NAME = re.compile(r"dcim\\\S+|p\d{6}")  # as from GoPro, DJI and early Kodak cameras
 _IPTC_KEYWORD_BYTES = 64
 
 
 @dataclass(frozen=True)
 class Embedded:
-    has_description: bool
+    descriptions: list[str]
     packet: Packet
     flat_keywords: list[str]  # the one list that the first release copied into a sidecar
 
 
 def is_description(text: str) -> bool:
-    return text.strip("\0 \t\r\n").lower() not in ("", *_BOILERPLATE)
+    text = text.strip("\0 \t\r\n").lower()
+    return text not in ("", *_BOILERPLATE) and not _FILE_NAME.fullmatch(text)
 
 
 def read_embedded(path: str) -> Embedded:
@@ -45,7 +47,7 @@ def read_embedded(path: str) -> Embedded:
         descriptions = [
             legacy.text(ExifTags.Base.ImageDescription),
             *legacy.iptc[CAPTION],
-            str(image.info.get("Description", "")),  # PNG's own
+            str(image.info.get("Description", "")),  # a PNG's or a clip's own
             *packet.texts("dc:description"),
         ]
     flat_keywords = packet.texts(keywords.FLAT) or legacy.iptc[KEYWORDS]
@@ -57,7 +59,7 @@ def read_embedded(path: str) -> Embedded:
     cut_short = {word.encode()[:_IPTC_KEYWORD_BYTES].decode(errors="ignore") for word in flat_keywords}
     cut_short -= set(flat_keywords)
     keywords.add_to_present_lists(packet, [word for word in legacy.keywords if word not in cut_short])
-    return Embedded(any(map(is_description, descriptions)), packet, flat_keywords)
+    return Embedded(list(filter(is_description, descriptions)), packet, flat_keywords)
 
 
 def _packet(image: Image.Image, path: str) -> Packet:

@@ -33,6 +33,9 @@ class Sidecars(ABC):
         """Mends what an earlier release wrote. False if nothing is left to mend."""
         return False
 
+    def close(self) -> None:  # noqa: B027
+        """Ends any program that was started."""
+
     def claim(self, photo: Photo) -> str:
         """Two photos with one claim would overwrite each other's caption."""
         return self.target(photo)

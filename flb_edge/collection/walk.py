@@ -24,6 +24,10 @@ class Photo:
     def path(self) -> str:
         return os.path.join(self.root, self.name)  # noqa: PTH118
 
+    @property
+    def extension(self) -> str:
+        return os.path.splitext(self.name)[1].lower()  # noqa: PTH122
+
     def in_shard(self, number: int, count: int) -> bool:
         """By name alone, so that it holds wherever the folder is mounted and whatever is added to it."""
         if count == 1:

@@ -6,7 +6,7 @@ from typing import Literal
 from flb_edge.errors import UsageError
 from flb_edge.options import CaptionOptions
 
-Sidecar = Literal["txt", "caption", "xmp", "jsonl"]
+Sidecar = Literal["txt", "caption", "xmp", "jsonl", "embedded"]
 
 
 @dataclass(frozen=True)
@@ -20,8 +20,10 @@ class WriteOptions:
     suffix: str = ""
 
     def __post_init__(self) -> None:
-        if (self.redo or self.alt_text) and self.write != "xmp":
-            raise UsageError("--redo and --alt-text need --write xmp")
+        if (self.redo or self.alt_text) and self.write not in ("xmp", "embedded"):
+            raise UsageError("--redo and --alt-text need --write xmp or embedded")
+        if self.out_dir and self.write == "embedded":
+            raise UsageError("--write embedded changes the photos themselves, so it takes no --out-dir")
         if (self.out_dir or self.overwrite) and self.write is None:
             raise UsageError("--out-dir and --overwrite need --write")
 

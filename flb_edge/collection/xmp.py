@@ -1,6 +1,7 @@
 """XMP sidecars that Immich, digiKam and darktable read, merged into whatever is there."""
 
 import os
+from collections import defaultdict
 from collections.abc import Callable
 from contextlib import suppress
 from functools import lru_cache, partial
@@ -23,19 +24,27 @@ from flb_edge.store.atomic import read_if_there, update
 DESCRIPTIONS = ("dc:description", "tiff:ImageDescription")
 ALT_TEXT, ALT_TEXT_LIMIT = "Iptc4xmpCore:AltTextAccessibility", 250
 _FOR_EXTENSION = "photoshop:SidecarForExtension"
+_KINDS, _PHOTO_RANK = {*file_kinds.PHOTO, *file_kinds.RAW, *file_kinds.VIDEO}, 2
 _SPELLINGS = {"jpeg": "jpg", "jpe": "jpg", "tiff": "tif", "heif": "heic"}
 
 
 class XmpSidecars(Sidecars):
     def __init__(self, options: WriteOptions, model: str) -> None:
         super().__init__(options, model)
-        self._raw_stems = lru_cache(16)(_raw_stems)
+        self._owners = lru_cache(16)(_owners)
 
     def target(self, photo: Photo) -> str:
         """The sidecar that exists, since a second one would hide it from Immich. It finds no `.XMP`."""
         beside = self.output(photo)
         names = [os.path.basename(path) for path in self._sidecars(photo) if path.endswith(".xmp")]  # noqa: PTH119
-        return os.path.join(os.path.dirname(beside), names[0]) if names else f"{beside}.xmp"  # noqa: PTH118, PTH120
+        if names:
+            return os.path.join(os.path.dirname(beside), names[0])  # noqa: PTH118, PTH120
+        lightrooms = f"{os.path.splitext(beside)[0]}.xmp"  # noqa: PTH122
+        return (
+            lightrooms
+            if photo.extension in file_kinds.RAW and self._is_own(photo, lightrooms)
+            else f"{beside}.xmp"
+        )
 
     def need(self, photo: Photo) -> Need | None:
         packets = self._packets(photo)
@@ -46,14 +55,27 @@ class XmpSidecars(Sidecars):
         return "repair" if packets and marks.is_version_1(packets[0]) and is_in_reach else None
 
     def write(self, photo: Photo, caption: Caption) -> bool:
-        return self._update(photo, "caption", partial(self._describe, caption))
+        return self._update(photo, lambda: self.need(photo) == "caption", partial(self.describe, caption))
 
     def repair(self, photo: Photo) -> bool:
-        return self._update(photo, "repair", lambda sidecar, own: None)
+        return self._update(photo, lambda: self.need(photo) == "repair", lambda sidecar, own: None)
 
-    def _update(self, photo: Photo, need: Need, change: Callable[[Packet, Packet], None]) -> bool:
-        def changed(_: bytes | None) -> bytes | None:
-            if self.need(photo) != need:
+    def has_somebodys_caption(self, photo: Photo) -> bool:
+        return not all(marks.is_ours(*found) for found in _descriptions(self._packets(photo)))
+
+    def bring_in_line(self, photo: Photo, caption: Caption) -> bool:
+        """An existing sidecar would hide a caption that goes into its photo. False if it has somebody's."""
+        return not self._sidecars(photo) or self._update(
+            photo,
+            lambda: self.options.overwrite or not self.has_somebodys_caption(photo),
+            partial(self.describe, caption),
+        )
+
+    def _update(
+        self, photo: Photo, is_due: Callable[[], bool], change: Callable[[Packet, Packet], None]
+    ) -> bool:
+        def changed(old: bytes | None) -> bytes | None:
+            if not is_due():
                 return None
             sidecar, embedded = next(iter(self._packets(photo)), Packet(None)), read_embedded(photo.path)
             # Until now, programs have shown the photo's own fields.
@@ -62,24 +84,29 @@ class XmpSidecars(Sidecars):
             if marks.is_version_1(sidecar):
                 repair(sidecar, embedded)
             change(sidecar, embedded.packet)
+            if (
+                old is None
+                and Path(target).stem != Path(photo.name).name
+                and photo.extension in file_kinds.RAW
+            ):
+                sidecar.set_text(_FOR_EXTENSION, photo.extension[1:].upper())  # as Lightroom does
             return sidecar.to_bytes()
 
-        return update(Path(self.target(photo)), changed)
+        target = self.target(photo)
+        return update(Path(target), changed)
 
     def _wants_caption(self, photo: Photo, packets: list[Packet]) -> bool:
         if self.options.overwrite:
             return True
-        described = [
-            (p, text) for p in packets for n in DESCRIPTIONS for text in p.texts(n) if is_description(text)
-        ]
+        described = _descriptions(packets)
         for packet, text in described:
             if not (self.options.redo and marks.is_ours(packet, text)):
                 return False
         if described and marks.model(packets[0]) == self.model:
             return False
-        return not read_embedded(photo.path).has_description
+        return not read_embedded(photo.path).descriptions
 
-    def _describe(self, caption: Caption, sidecar: Packet, own: Packet) -> None:
+    def describe(self, caption: Caption, sidecar: Packet, own: Packet) -> None:
         text = storable(self.line(caption))
         for name in DESCRIPTIONS:
             sidecar.set_default_language(name, text)
@@ -101,7 +128,7 @@ class XmpSidecars(Sidecars):
 
     def _misplaced(self, photo: Photo) -> list[Packet]:
         """The caption that version 1 put into the RAW file's sidecar, as a sidecar of its own."""
-        for path in _existing(self.output(photo)):
+        for path in _existing(self.output(photo)) if photo.extension in file_kinds.PHOTO else ():
             with suppress(InputError):
                 named = "".join((other := _read(path)).texts(_FOR_EXTENSION))
                 owner = f".{_format(named or Path(path[:-4]).suffix)}"
@@ -114,7 +141,7 @@ class XmpSidecars(Sidecars):
         return [path for path in paths if self._is_own(photo, path)]
 
     def _is_own(self, photo: Photo, sidecar: str) -> bool:
-        """`IMG_1.xmp` is the file's that it names, or else the RAW file's if there is one."""
+        """`IMG_1.xmp` is the file's that it names, or else the RAW file's, the photo's or the clip's."""
         folder, name = os.path.split(photo.path)
         if os.path.basename(sidecar)[:-4] == name:  # noqa: PTH119
             return True
@@ -123,7 +150,16 @@ class XmpSidecars(Sidecars):
             if named := _read(sidecar).texts(_FOR_EXTENSION):
                 return _format(named[0]) == _format(extension)
         # As with IMG_1.CR2.jpg, which was exported from IMG_1.CR2.
-        return not Path(folder, stem).is_file() and stem.casefold() not in self._raw_stems(folder)
+        if Path(folder, stem).is_file():
+            return False
+        others = [end for end in self._owners(folder).get(stem.casefold(), ()) if end != photo.extension]
+        # Two photos both claim it, and are reported.
+        rank = _rank(photo.extension)
+        return all(rank < _rank(end) or rank == _rank(end) == _PHOTO_RANK for end in others)
+
+
+def _descriptions(packets: list[Packet]) -> list[tuple[Packet, str]]:
+    return [(p, text) for p in packets for n in DESCRIPTIONS for text in p.texts(n) if is_description(text)]
 
 
 def _replace_our_keywords(sidecar: Packet, own: Packet, names: list[str]) -> None:
@@ -156,9 +192,21 @@ def _existing(photo: str) -> list[str]:
     return [path for end in (".xmp", ".XMP") for stem in stems if os.path.lexists(path := stem + end)]
 
 
-def _raw_stems(folder: str) -> set[str]:
-    files = (path for path in Path(folder).iterdir() if path.suffix.lower() in file_kinds.RAW)
-    return {path.stem.casefold() for path in files}
+def _owners(folder: str) -> dict[str, list[str]]:
+    """For each stem, the extensions of the files that could have a sidecar."""
+    owners = defaultdict(list)
+    for name in os.listdir(folder or "."):  # noqa: PTH208
+        stem, extension = os.path.splitext(name.casefold())  # noqa: PTH122
+        if extension in _KINDS:
+            owners[stem].append(extension)
+    return owners
+
+
+def _rank(extension: str) -> int:
+    """Lightroom writes into a DNG, and keeps `IMG_1.xmp` for the RAW file that it was made from."""
+    if extension in file_kinds.RAW:
+        return extension == ".dng"
+    return _PHOTO_RANK + (extension in file_kinds.VIDEO)
 
 
 def _format(extension: str) -> str:

@@ -19,14 +19,17 @@ from flb_edge.runtime.device_options import DeviceOptions
 
 _folder_options = shared.all_of(
     click.option("--recursive", is_flag=True, help="Also look in the folders below."),
-    click.option("--write", type=shared.choice(Sidecar), help="Store each caption beside its photo."),
+    click.option(
+        "--write", type=shared.choice(Sidecar), help="Store each caption beside its photo, or in it."
+    ),
     click.option("--out-dir", metavar="DIR", help="Write there instead, in folders like the source's."),
     click.option("--overwrite", is_flag=True, help="Replace existing captions, people's too."),
-    click.option("--redo", is_flag=True, help="xmp: replace our own captions that another model made."),
-    click.option("--alt-text", is_flag=True, help="xmp: also fill IPTC's alt-text field."),
+    click.option("--redo", is_flag=True, help="In XMP, replace our captions that another model made."),
+    click.option("--alt-text", is_flag=True, help="In XMP, also fill IPTC's alt-text field."),
     click.option("--prefix", help="Text to put before each caption."),
     click.option("--suffix", help="Text to put after each caption."),
     click.option("--shard", metavar="K/N", help="Do only the Kth of N shares of the photos."),
+    click.option("--report", metavar="FILE.html", help="Write a contact sheet of the run, least sure first."),
     click.option("--dry-run", is_flag=True, help="Only list what would be done."),
 )
 
@@ -47,12 +50,12 @@ _folder_options = shared.all_of(
 @shared.adapt_options
 @shared.model_options
 def caption(paths: tuple[str, ...], **given: Any) -> None:
-    """Caption images, or folders of them. A path of - reads one from stdin."""
+    """Caption images and clips, or folders of them. A path of - reads one from stdin."""
     writing = shared.settings_from(WriteOptions, given)
     options = writing.leaving_room(shared.settings_from(CaptionOptions, given))
     shared.settings_from(DeviceOptions, given)
     logging.getLogger("flb_edge.adapt").setLevel(logging.INFO)  # a line for each step
-    is_collection = any(given[name] for name in ("write", "shard", "dry_run", "prefix", "suffix"))
+    is_collection = any(given[name] for name in ("write", "shard", "dry_run", "prefix", "suffix", "report"))
     is_collection = is_collection or any(path != "-" and Path(path).is_dir() for path in paths)
     if paths.count("-") > (not is_collection):
         raise UsageError(

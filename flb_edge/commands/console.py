@@ -72,10 +72,14 @@ def print_table(rows: Sequence[Sequence[str]]) -> None:
         click.echo("  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip())
 
 
-def write_page(path: Path, page: str) -> None:
+def check_page(path: Path) -> None:
     """`--html photo.jpg other.jpg` is an easy slip, and must not cost a photo."""
     if path.exists() and path.suffix.lower() not in (".html", ".htm"):
         raise UsageError(f"{path} exists and is not an HTML file, so it is left alone")
+
+
+def write_page(path: Path, page: str) -> None:
+    check_page(path)
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_text(page, encoding="utf-8", errors="replace")
 
@@ -114,7 +118,7 @@ def download_progress() -> Iterator[Progress]:
 
 
 @contextmanager
-def progress_bar(doing: str, total: int, quiet: bool = False) -> Iterator[Callable[[], None]]:
+def progress_bar(doing: str, total: int, quiet: bool = False, width: int = 1) -> Iterator[Callable[[], None]]:
     """Gives a function to call after each piece of work. A log gets a line a minute instead of a bar."""
     from tqdm import tqdm
 
@@ -124,12 +128,25 @@ def progress_bar(doing: str, total: int, quiet: bool = False) -> Iterator[Callab
     def tick() -> None:
         nonlocal done, reported
         done += 1
+        seconds = time_left(time.monotonic() - started, done, total, width)
+        left = "" if seconds is None else f"{tqdm.format_interval(seconds)} left"
+        bar.set_postfix_str(left, refresh=False)
         bar.update()
         if not quiet and not sys.stderr.isatty() and (time.monotonic() - reported > 60 or done == total):
             reported = time.monotonic()
-            left = tqdm.format_interval((reported - started) * (total / done - 1))
-            tell(f"{doing}: {done} of {total}, {left} left")
+            tell(f"{doing}: {done} of {total}{left and ', '}{left}")
 
-    # Work ends in bursts, so only the mean rate tells the time left.
-    with tqdm(desc=doing, total=total, smoothing=0, disable=quiet or None) as bar:
+    layout = "{l_bar}{bar}| {n_fmt}/{total_fmt} [{elapsed}{postfix}]"
+    with tqdm(desc=doing, total=total, bar_format=layout, disable=quiet or None) as bar:
         yield tick
+
+
+def time_left(elapsed: float, done: int, total: int, width: int) -> float | None:
+    """From the mean rate, since work ends in bursts.
+
+    Up to `width` pieces are under way at once. They count as half done, and at first too little is known.
+    """
+    if done < min(width, total):
+        return None
+    progress = done + min(width - 1, total - done) / 2
+    return elapsed * (total / progress - 1)

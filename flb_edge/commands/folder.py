@@ -3,25 +3,38 @@
 import errno
 import re
 from collections import Counter, deque
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
+from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import click
 from tqdm import tqdm
 
-from flb_edge.collection.plan import make_plan, open_sidecars
+from flb_edge.collection.plan import Plan, make_plan, open_sidecars
 from flb_edge.collection.sidecars import Sidecars
 from flb_edge.collection.walk import Photo
 from flb_edge.collection.write_options import WriteOptions
 from flb_edge.commands import shared
-from flb_edge.commands.console import print_caption, print_failure, print_json, printable, progress_bar, tell
+from flb_edge.commands.console import (
+    check_page,
+    print_caption,
+    print_failure,
+    print_json,
+    printable,
+    progress_bar,
+    tell,
+    write_page,
+)
 from flb_edge.errors import FLBError, InputError, UsageError
 from flb_edge.options import CaptionOptions
+from flb_edge.pages.contact_sheet import ContactSheet
 from flb_edge.results import Caption
+from flb_edge.runtime.batching import WIDTH
 from flb_edge.runtime.session import Session
-from flb_edge.runtime.supervisor import Restart
+from flb_edge.runtime.supervisor import Restart, Supervisor
 from flb_edge.store.resolve import stored_name
 
 
@@ -29,98 +42,154 @@ def caption_collection(
     paths: Sequence[str], options: CaptionOptions, writing: WriteOptions, given: dict[str, Any]
 ) -> bool:
     """Returns whether all went well."""
-    as_json = given["as_json"]
+    if given["report"]:
+        check_page(Path(given["report"]))
+    shard = _read_shard(given["shard"])
     sidecars = open_sidecars(writing, stored_name(given["model"]).replace("\\", "/").rpartition("/")[2])
-    plan = make_plan(paths, given["recursive"], _read_shard(given["shard"]), sidecars)
-    counts = Counter(done=0, skipped=plan.skipped, failed=len(plan.failures))
+    plan = make_plan(paths, given["recursive"], shard, sidecars)
+    run = _Run(plan, sidecars, writing, given["as_json"], ContactSheet() if given["report"] else None)
     for path, cause in plan.failures:
-        print_failure(path, cause, as_json)
+        run.fail(path, cause)
     if given["dry_run"]:
-        for photo in plan.repairs + plan.photos:
-            _print_intention(photo, sidecars, as_json)
-        intended = {"to do": len(plan.photos), "skipped": plan.skipped, "failed": len(plan.failures)}
-        tell(
-            _summary(intended | ({"to repair": len(plan.repairs)} if plan.repairs else {}), plan.passed_over)
-        )
-        return not counts["failed"]
-    if not (plan.photos or plan.repairs or any(counts.values()) or given["recursive"]):
+        run.list_intentions()
+        return not plan.failures
+    if not (plan.photos or plan.repairs or any(run.counts.values()) or given["recursive"]):
         tell("found no photos; --recursive also looks in the folders below")
-    try:
-        with progress_bar("repairing", len(plan.repairs), quiet=not plan.repairs) as tick:
-            for photo in plan.repairs:
-                assert sidecars is not None
+    with ExitStack() as stack:
+        if run.sheet:  # also after an interruption
+            stack.callback(_write_report, Path(given["report"]), run.sheet)
+        stack.callback(lambda: tell(_summary(run.counts, plan)))
+        if sidecars:
+            stack.callback(sidecars.close)
+        run.repair()
+        if plan.photos:
+            run.caption(stack.enter_context(shared.open_model(given)), options)
+    return not run.counts["failed"]
+
+
+class _Run:
+    def __init__(
+        self,
+        plan: Plan,
+        sidecars: Sidecars | None,
+        writing: WriteOptions,
+        as_json: bool,
+        sheet: ContactSheet | None,
+    ) -> None:
+        self.plan, self.sidecars, self.writing, self.as_json, self.sheet = (
+            plan,
+            sidecars,
+            writing,
+            as_json,
+            sheet,
+        )
+        self.counts = Counter(done=0, skipped=plan.skipped, failed=0)
+
+    def fail(self, path: str, cause: str) -> None:
+        self.counts["failed"] += 1
+        print_failure(path, cause, self.as_json)
+        if self.sheet:
+            self.sheet.add_failure(path, cause)
+
+    def list_intentions(self) -> None:
+        plan = self.plan
+        photos = [each for photo in plan.photos for each in (photo, *plan.companions.get(photo, ()))]
+        for photo in plan.repairs + photos:
+            target = self.sidecars.target(photo) if self.sidecars else None
+            if self.as_json:
+                print_json({"file": photo.path, "target": target})
+            else:
+                click.echo(printable(f"{photo.path} -> {target}" if target else photo.path))
+        intended = {"to do": len(photos), "skipped": plan.skipped, "failed": len(plan.failures)}
+        tell(_summary(intended | ({"to repair": len(plan.repairs)} if plan.repairs else {}), plan))
+
+    def repair(self) -> None:
+        with progress_bar("repairing", len(self.plan.repairs), quiet=not self.plan.repairs) as tick:
+            for photo in self.plan.repairs:
+                assert self.sidecars is not None
                 with tqdm.external_write_mode():
-                    status = _store(sidecars.repair, photo, sidecars, as_json)
-                counts["repaired" if status == "done" else status] += 1
+                    if self._store(self.sidecars.repair, photo):
+                        self.counts["repaired"] += 1
                 tick()
-        with progress_bar("captioning", len(plan.photos), quiet=not plan.photos) as tick:
-            for photo, outcome in _captions(plan.photos, options, given):
-                with tqdm.external_write_mode():
-                    counts[_deliver(photo, outcome, sidecars, writing, as_json)] += 1
-                tick()
-    finally:
-        tell(_summary(counts, plan.passed_over))
-    return not counts["failed"]
+
+    def caption(self, model: Supervisor, options: CaptionOptions) -> None:
+        list(model.run(partial(_get_ready, options=options)))  # so that the time left does not count loading
+        photos = self.plan.photos
+        while photos:
+            orphans = []
+            with progress_bar("captioning", len(photos), width=WIDTH) as tick:
+                for photo, outcome in _captions(model, photos, options):
+                    companions = self.plan.companions.get(photo, [])
+                    with tqdm.external_write_mode():
+                        if isinstance(outcome, InputError):
+                            self.fail(photo.path, str(outcome))
+                            orphans += companions
+                        else:
+                            self._deliver([photo, *companions], outcome)
+                    tick()
+            photos = orphans
+
+    def _deliver(self, shot: list[Photo], caption: Caption) -> None:
+        sidecars, done = self.sidecars, list[Photo]()
+        shown = replace(caption, text=self.writing.around(caption.text))
+        for photo in shot:
+            if (
+                sidecars is None
+                or sidecars.claim(photo) in map(sidecars.claim, done)
+                or self._store(partial(sidecars.write, caption=caption), photo)
+            ):
+                done.append(photo)
+                self.counts["done"] += 1
+                if self.as_json or not sidecars:
+                    print_caption(photo.path, shown, self.as_json, labelled=True)
+        if self.sheet and done:
+            self.sheet.add([photo.path for photo in done], shown)
+
+    def _store(self, write: Callable[[Photo], bool], photo: Photo) -> bool:
+        assert self.sidecars is not None
+        try:
+            if write(photo):
+                return True
+            self.counts["skipped"] += 1
+        except InputError as error:
+            self.fail(photo.path, str(error))
+        except OSError as error:
+            cause = f"cannot write {self.sidecars.target(photo)}: {error.strerror}"
+            if error.errno in (errno.ENOSPC, errno.EDQUOT):  # every later photo would fail too
+                raise FLBError(f"{cause}; make room and run the command again") from error
+            self.fail(photo.path, cause)
+        return False
+
+
+def _get_ready(session: Session, options: CaptionOptions) -> Generator[None, None, None]:
+    with session.exclusive():
+        session.ready_for(options)
+    yield None
 
 
 def _captions(
-    photos: list[Photo], options: CaptionOptions, given: dict[str, Any]
+    model: Supervisor, photos: list[Photo], options: CaptionOptions
 ) -> Iterator[tuple[Photo, Caption | InputError]]:
-    if not photos:
-        return
     remaining = deque(photos)
-    with shared.open_model(given) as model:
-        while remaining:
-            job = partial(Session.write_many, images=[photo.path for photo in remaining], options=options)
-            for event in model.run(job):
-                if isinstance(event, Restart):  # with only what is left
-                    break
-                yield remaining.popleft(), event[1]
+    while remaining:
+        job = partial(Session.write_many, images=[photo.path for photo in remaining], options=options)
+        for event in model.run(job):
+            if isinstance(event, Restart):  # with only what is left
+                break
+            yield remaining.popleft(), event[1]
 
 
-def _deliver(
-    photo: Photo,
-    outcome: Caption | InputError,
-    sidecars: Sidecars | None,
-    writing: WriteOptions,
-    as_json: bool,
-) -> str:
-    if isinstance(outcome, InputError):
-        print_failure(photo.path, str(outcome), as_json)
-        return "failed"
-    status = (
-        _store(partial(sidecars.write, caption=outcome), photo, sidecars, as_json) if sidecars else "done"
-    )
-    if status == "done" and (as_json or not sidecars):
-        print_caption(photo.path, replace(outcome, text=writing.around(outcome.text)), as_json, labelled=True)
-    return status
+def _write_report(path: Path, sheet: ContactSheet) -> None:
+    """A run with nothing to do leaves the last run's report."""
+    if sheet.captions or not path.exists():
+        write_page(path, sheet.render())
 
 
-def _store(write: Callable[[Photo], bool], photo: Photo, sidecars: Sidecars, as_json: bool) -> str:
-    try:
-        return "done" if write(photo) else "skipped"
-    except InputError as error:
-        cause = str(error)
-    except OSError as error:
-        cause = f"cannot write {sidecars.target(photo)}: {error.strerror}"
-        if error.errno in (errno.ENOSPC, errno.EDQUOT):  # every later photo would fail too
-            raise FLBError(f"{cause}; make room and run the command again") from error
-    print_failure(photo.path, cause, as_json)
-    return "failed"
-
-
-def _summary(counts: Mapping[str, int], passed_over: Counter[str]) -> str:
+def _summary(counts: Mapping[str, int], plan: Plan) -> str:
     line = ", ".join(f"{count} {what}" for what, count in counts.items())
-    kinds = ", ".join(f"{count} {kind}{'s' * (count > 1)}" for kind, count in passed_over.most_common())
-    return f"{line}; passed over {kinds}" if kinds else line
-
-
-def _print_intention(photo: Photo, sidecars: Sidecars | None, as_json: bool) -> None:
-    target = sidecars.target(photo) if sidecars else None
-    if as_json:
-        print_json({"file": photo.path, "target": target})
-    else:
-        click.echo(printable(f"{photo.path} -> {target}" if target else photo.path))
+    kinds = ", ".join(f"{count} {kind}{'s' * (count > 1)}" for kind, count in plan.passed_over.most_common())
+    advice = f"; install flb-edge[{','.join(sorted(plan.missing_extras))}]" if plan.missing_extras else ""
+    return f"{line}; passed over {kinds}{advice}" if kinds else line
 
 
 def _read_shard(text: str | None) -> tuple[int, int]:

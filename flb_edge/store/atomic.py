@@ -19,7 +19,7 @@ _held: ContextVar[tuple[Path, ...]] = ContextVar("held", default=())
 
 def write_atomically(path: Path, data: bytes) -> None:
     path = path.resolve()  # a link stays a link
-    with locked(path.parent), _staged(path, data) as unfinished:
+    with locked(path.parent), staged(path, data) as unfinished:
         unfinished.replace(path)
 
 
@@ -28,7 +28,7 @@ def update(path: Path, change: Callable[[bytes | None], bytes | None]) -> bool:
     path = path.resolve()
     with locked(path.parent):
         while (new := change(old := read_if_there(path))) is not None:
-            with _staged(path, new) as unfinished:
+            with staged(path, new) as unfinished:
                 if read_if_there(path) == old:  # people's editors do not take our lock
                     unfinished.replace(path)
                     return True
@@ -72,8 +72,8 @@ def locked(folder: Path) -> Iterator[None]:
 
 
 @contextmanager
-def _staged(path: Path, data: bytes) -> Iterator[Path]:
-    """A file on the disk that is ready to take the place of `path`."""
+def staged(path: Path, data: bytes) -> Iterator[Path]:
+    """A file on the disk that is ready to take the place of `path`. The folder must be locked."""
     check_writable(path)
     unfinished = path.with_name(_UNFINISHED)
     unfinished.unlink(missing_ok=True)

@@ -1,5 +1,6 @@
 import errno
 import os
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -139,6 +140,7 @@ def captioned(album, kind):
 
 
 @posix_only
+@pytest.mark.skipif(not shutil.which("exiftool"), reason="needs ExifTool")
 def test_three_writers_that_are_killed_at_random_lose_nothing():
     command = [sys.executable, "-m", "benchmarks.archive_soak", "40"]
     soak = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
@@ -206,15 +208,18 @@ def test_a_users_metadata_keeps_its_rows_and_fields(caption, add, album):
     assert file.read_bytes().count(b"file_name") == 4 and b"Mine" not in file.read_bytes()
 
 
-def test_what_cannot_be_read_yet_is_counted_by_kind(caption, add, album, tiny_model):
+def test_what_needs_a_missing_extra_is_counted_by_kind(caption, add, album, tiny_model, monkeypatch):
+    for package in ("rawpy", "av"):
+        monkeypatch.setitem(sys.modules, package, None)
     add("a.jpg")
     for name in ("a.CR2", "b.nef", "c.MOV", "d.psd", "notes.pdf"):
         (album / name).touch()
-    result, kinds = caption("--write", "txt"), "passed over 2 camera RAW files, 1 video, 1 PSD picture"
+    kinds = "passed over 2 camera RAW files, 1 video, 1 PSD picture; install flb-edge[raw,video]"
+    result = caption("--write", "txt")
     assert (result.exit_code, summary(result)) == (0, f"1 done, 0 skipped, 0 failed; {kinds}")
     assert summary(caption("--dry-run")) == f"1 to do, 0 skipped, 0 failed; {kinds}"
     named = cli("caption", album / "a.CR2", album / "a.jpg", "--write", "txt", "--model", tiny_model)
-    assert "camera RAW" in named.stderr and summary(named) == "0 done, 1 skipped, 1 failed"
+    assert "flb-edge[raw]" in named.stderr and summary(named) == "0 done, 1 skipped, 1 failed"
 
 
 @pytest.mark.parametrize(("kind", "name"), [("txt", "a.txt"), ("xmp", "a.xmp"), ("jsonl", "metadata.jsonl")])

@@ -1,0 +1,1 @@
+"""Captions inside the photos themselves."""

@@ -5,8 +5,8 @@ whenever it needs the model. So one method serves a single caption and a batch a
 answers the requests of all running methods with one forward pass.
 """
 
-from collections.abc import Callable, Generator, Hashable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Generator, Hashable, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any, Protocol, TypeVar
 
 import numpy as np
@@ -104,10 +104,11 @@ class ImageContext(Protocol):
 
 @dataclass(frozen=True, eq=False)
 class Sampling:
-    """One stream of random draws from the plain softmax. Temperature 0 takes the likeliest token."""
+    """One stream of random draws. Temperature 0 takes the likeliest token."""
 
     temperature: float = 0.0
     seed: int = 0
+    settings: Mapping[str, Any] = field(default_factory=dict)  # such as top_k; without any, the plain softmax
 
 
 @dataclass(frozen=True)

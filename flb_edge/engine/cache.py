@@ -7,18 +7,18 @@ from itertools import takewhile
 import llama_cpp
 from llama_cpp import Llama
 
+from flb_edge.engine import compat
 from flb_edge.engine.context import MAX_SEQUENCES, Context, Entry, Size
 from flb_edge.engine.projector import ImageChunk
 from flb_edge.engine.prompt import Head, Prompt, count_cells, runs
 from flb_edge.errors import FLBError
 
-MAX_CONTEXT = 8192
 _HEADROOM = 512
 _WORTH_A_SNAPSHOT = 4  # tokens; fewer are read again sooner than an extra pass is made
 
 
 class SharedPrefix:
-    """The start of a prompt, through its last picture. Branches grow from it."""
+    """The start of a prompt, through its last picture. Its branches share it."""
 
     def __init__(self, head: Head) -> None:
         self.head = head
@@ -55,18 +55,17 @@ class Branch:
 
 
 class Cache:
-    """Stems and branches keep their own contents, so the cache can be rebuilt at any time.
+    """Prefixes and branches keep their own contents, so the cache can be rebuilt at any time.
 
     A recurrent model's state can be copied but not cut short. Where its branches part or go back, the cache
     therefore reads up to that point once more and keeps a snapshot there, for as long as there is room.
     """
 
-    def __init__(self, llama: Llama) -> None:
-        self.limit = min(MAX_CONTEXT, llama._model.n_ctx_train())
-        self.usual_size = Size()
+    def __init__(self, llama: Llama, limit: int, usual_size: Size) -> None:
+        self.limit, self.usual_size = limit, usual_size  # `limit` is the most tokens in one branch
         self.checkpoint: Callable[[], None] = lambda: None  # called between steps, and may raise to stop
         self._llama = llama
-        self._is_recurrent = llama._is_recurrent or llama._is_hybrid
+        self._is_recurrent = compat.is_recurrent(llama)
         self._window: int = llama_cpp.llama_model_n_swa(llama.model)  # 0 if every layer sees everything
         self._prefixes: list[SharedPrefix] = []
         self._branches: list[Branch] = []
@@ -82,6 +81,7 @@ class Cache:
         if isinstance(owner, SharedPrefix):
             for branch in [branch for branch in self._branches if branch.prefix is owner]:
                 self.release(branch)
+        self._reclaim()
         if owner.sequence is None:
             return
         if self.context.pointer is not None:
@@ -100,6 +100,7 @@ class Cache:
         if self._llama.model is None:  # while a stream was paused
             raise FLBError("the model is closed")
         try:
+            self._reclaim()
             self._make_room(branches)
             for branch in branches:
                 self._prefill(branch.prefix)
@@ -113,6 +114,12 @@ class Cache:
         except BaseException:
             self._forget()  # a failed or interrupted batch may be half in the cache
             raise
+
+    def _reclaim(self) -> None:
+        """An app may have used its Llama while a stream of ours was paused."""
+        if self.context.pointer is not None and compat.reclaim(self._llama):
+            self.context.clear()
+            self._forget()
 
     def _make_room(self, branches: Sequence[Branch]) -> None:
         cells, sequences = self._needs(branches)

@@ -11,12 +11,12 @@ import numpy as np
 from gguf import GGUFReader, GGUFWriter
 from llama_cpp import mtmd_cpp
 
-from flb_edge.engine import native
+from flb_edge.engine import compat
 
 DESCRIPTION = "image encoder for LLaVA"  # how llama.cpp's LLaVA converter marks its files
 _FEATURE_LAYER = "clip.vision.feature_layer"
 
-_base = native.library("ggml-base")
+_base = compat.library("ggml-base")
 _operation = ctypes.CFUNCTYPE(ctypes.c_char_p, ctypes.c_void_p)(("ggml_op_desc", _base))
 _count = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p)(("ggml_nelements", _base))
 _Transfer = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_size_t, ctypes.c_size_t)

@@ -1,22 +1,22 @@
-"""A Llama of our own, whose context holds many sequences and can be swapped for a larger one."""
+"""Opens a Llama, and gives it a context that holds many sequences and can be swapped for a larger one."""
 
 import ctypes
 import os
 import sys
 import threading
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import closing, contextmanager, nullcontext
+from collections.abc import Callable, Sequence
+from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import llama_cpp
 import numpy as np
-from llama_cpp import Llama, _internals
+from llama_cpp import Llama
 from llama_cpp.llama_chat_format import LlamaChatCompletionHandler
 
 from flb_edge.decoding.interface import Logits
-from flb_edge.engine import native
+from flb_edge.engine import compat, native
 from flb_edge.engine.devices import Gpu, Placement
 
 MAX_SEQUENCES = 256  # llama.cpp's limit
@@ -71,7 +71,7 @@ def count_layers(model: Path) -> int:
     params.vocab_only, params.devices = True, ctypes.addressof(no_devices)
     with (
         native.attempt(f"load the model {model}"),
-        closing(_internals.LlamaModel(path_model=str(model), params=params)) as opened,
+        closing(compat.LlamaModel(path_model=str(model), params=params)) as opened,
     ):
         metadata = opened.metadata()
     return int(metadata.get(f"{metadata['general.architecture']}.block_count", 0)) + 1
@@ -82,7 +82,7 @@ def open_llama(
 ) -> Llama:
     native.capture_model_log()
     gpus = placement.gpus if placement.layers else ()
-    with native.attempt(f"load the model {model}"), _streams_left_alone():
+    with native.attempt(f"load the model {model}"), _loading, compat.streams_left_alone():
         return _PlacedLlama(
             gpus,
             model_path=str(model),
@@ -99,21 +99,6 @@ def open_llama(
         )
 
 
-@contextmanager
-def _streams_left_alone() -> Iterator[None]:
-    """A quiet Llama points stdout and stderr at /dev/null while it loads, and other threads lose output."""
-    modules = (vars(_internals), vars(llama_cpp.llama))
-    with _loading:
-        original = modules[0]["suppress_stdout_stderr"]
-        for module in modules:
-            module["suppress_stdout_stderr"] = lambda disable: nullcontext()
-        try:
-            yield
-        finally:
-            for module in modules:
-                module["suppress_stdout_stderr"] = original
-
-
 class Context:
     """Takes over from a Llama's own context, which has a single sequence."""
 
@@ -122,14 +107,17 @@ class Context:
         self._vocabulary_size = llama.n_vocab()
         params = llama_cpp.llama_context_params.from_buffer_copy(llama.context_params)
         params.n_ctx = size.cells
-        params.n_batch = params.n_ubatch = size.batch
-        params.n_seq_max = params.n_outputs_max = size.sequences
+        # An app's Llama goes on using this context for its own calls, so nothing that it has is taken away.
+        params.n_batch, params.n_ubatch = max(params.n_batch, size.batch), size.batch
+        params.n_seq_max = max(params.n_seq_max, size.sequences)
+        if not compat.keeps_every_output(llama):
+            params.n_outputs_max = size.sequences
         params.kv_unified = True  # sequences then share cells, and a copy is free
-        params.flash_attn_type = llama_cpp.LLAMA_FLASH_ATTN_TYPE_AUTO  # on, wherever the device has it
+        if params.flash_attn_type == llama_cpp.LLAMA_FLASH_ATTN_TYPE_ENABLED:
+            params.flash_attn_type = llama_cpp.LLAMA_FLASH_ATTN_TYPE_AUTO  # on, where the device has it
         with native.attempt(f"make room for {size.cells} tokens"):
-            llama._ctx.close()
-            self._native = llama._ctx = _internals.LlamaContext(model=llama._model, params=params)
-        self._batch = _internals.LlamaBatch(n_tokens=size.batch, embd=0, n_seq_max=size.sequences)
+            self._native = compat.replace_context(llama, params)
+        self._batch = compat.LlamaBatch(n_tokens=size.batch, embd=0, n_seq_max=size.sequences)
 
     @property
     def pointer(self) -> llama_cpp.llama_context_p:

@@ -3,7 +3,7 @@
 import ctypes
 from dataclasses import dataclass
 
-from flb_edge.engine import native
+from flb_edge.engine import compat, native
 
 _DISCRETE, _INTEGRATED = 1, 2  # in ggml_backend_dev_type
 
@@ -35,7 +35,7 @@ CPU = Placement()
 def gpus() -> list[Gpu]:
     """Asking for a GPU's free memory opens it."""
     native.capture_model_log()
-    registry, base = native.library("ggml"), native.library("ggml-base")
+    registry, base = compat.library("ggml"), compat.library("ggml-base")
     registry.ggml_backend_dev_get.restype = ctypes.c_void_p
     base.ggml_backend_dev_name.restype = base.ggml_backend_dev_description.restype = ctypes.c_char_p
     found = []

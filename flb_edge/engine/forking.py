@@ -4,7 +4,7 @@ import os
 import sys
 from functools import cache
 
-from flb_edge.engine import build, native
+from flb_edge.engine import build, compat
 from flb_edge.errors import UsageError
 
 _OMP_PAUSE_SOFT = 1
@@ -14,7 +14,7 @@ def check() -> None:
     """Call before using the engine. It refuses where the engine would hang or abort."""
     if _first_process() == os.getpid():
         return
-    llama = native.library("llama")
+    llama = compat.library("llama")
     keeps_threads = hasattr(llama, "GOMP_parallel") and not hasattr(llama, "omp_pause_resource_all")
     if build.gpu_backends() or keeps_threads:  # no GPU driver survives a fork
         raise UsageError(
@@ -30,7 +30,7 @@ def _first_process() -> int:
 
 def _stop_idle_threads() -> None:
     """A fork copies no threads, and GNU OpenMP would wait for its own for ever. It restarts them at need."""
-    if pause := getattr(native.library("llama"), "omp_pause_resource_all", None):
+    if pause := getattr(compat.library("llama"), "omp_pause_resource_all", None):
         pause(_OMP_PAUSE_SOFT)
 
 

@@ -9,6 +9,7 @@ from llama_cpp import Llama, LogitsProcessorList
 from numpy.typing import NDArray
 
 from flb_edge.decoding.interface import Draw, Logits, Program, Read, Request, Result, Sampling, Say, Together
+from flb_edge.engine import compat
 from flb_edge.engine.cache import Branch, Cache
 from flb_edge.engine.native import HeldError
 from flb_edge.errors import InputError
@@ -24,15 +25,14 @@ class Sampler:
         self._held = HeldError()
         self._adjust: Callable[[Logits], Logits] = lambda scores: scores
         llama.set_seed(sampling.seed)
+        settings = {"top_k": 0, "top_p": 1.0, "min_p": 0.0, **sampling.settings}
         hook = LogitsProcessorList([self._process])
-        self._chain = llama._init_sampler(
-            temp=sampling.temperature, top_k=0, top_p=1.0, min_p=0.0, logits_processor=hook
-        )
+        self._chain = compat.new_sampler(llama, temp=sampling.temperature, logits_processor=hook, **settings)
 
     def draw(self, row: int, adjust: Callable[[Logits], Logits]) -> int:
         self._adjust = adjust
         with self._held.around_native_code():
-            token: int = self._chain.sample(self._llama._ctx, row)
+            token: int = self._chain.sample(compat.context_of(self._llama), row)
         return token
 
     def close(self) -> None:

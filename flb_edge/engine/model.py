@@ -1,48 +1,44 @@
-"""A model loaded on its device, ready to run decoding programs."""
+"""A Llama as the chat handler sees it: it reads pictures, and runs decoding programs."""
 
 from collections.abc import Generator, Iterator
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import closing, contextmanager
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import llama_cpp
+from llama_cpp import Llama
 from PIL import Image
 
 from flb_edge.decoding.interface import Program, Result, Say
-from flb_edge.engine import native
+from flb_edge.engine import compat
 from flb_edge.engine.cache import Cache
-from flb_edge.engine.context import open_llama
-from flb_edge.engine.devices import Placement
-from flb_edge.engine.handler import FLBChatHandler
+from flb_edge.engine.context import MAX_SEQUENCES, Size
 from flb_edge.engine.image_context import Adapter, ImageContext, PromptContext
 from flb_edge.engine.loop import Loop
-from flb_edge.engine.paging import release_mapped_pages
+from flb_edge.engine.prompt_builder import PromptBuilder
 from flb_edge.engine.recent import RecentEmbeddings
-from flb_edge.engine.threads import usable_cores
 from flb_edge.errors import InputError
 from flb_edge.options import Detail
-from flb_edge.store.gguf_files import ModelFiles
+
+MAX_CONTEXT = 8192
 
 
 class Model:
-    def __init__(
-        self, files: ModelFiles, placement: Placement, threads: int | None = None, writable: bool = False
-    ) -> None:
-        self.placement, self.writable = placement, writable
-        self.adapter: Adapter | None = None  # the adapt extra's, once that is asked for
-        handler = FLBChatHandler(files.projector, use_gpu=placement.projector_on_gpu)
-        with ExitStack() as on_failure:
-            self.llama = open_llama(files.model, handler, placement, threads or usable_cores(), writable)
-            on_failure.callback(self.llama.close)
-            release_mapped_pages(files.model)
-            self.prompts = handler.reader(self.llama)
-            self.cache = Cache(self.llama)
-            on_failure.pop_all()
-        self._recent = RecentEmbeddings(self.cache.limit)
+    """An app's Llama keeps the size that the app gave it. Our own starts small, and grows as needed."""
 
-    @property
-    def device(self) -> str:
-        return self.placement.device
+    def __init__(self, llama: Llama, projector: Path, *, use_gpu: bool, is_ours: bool) -> None:
+        self.llama = llama
+        self.adapter: Adapter | None = None  # the adapt extra's, once that is asked for
+        self.prompts = PromptBuilder(llama, projector, use_gpu=use_gpu)
+        if is_ours:
+            self.cache = Cache(llama, min(MAX_CONTEXT, compat.model_of(llama).n_ctx_train()), Size())
+        else:
+            size = Size(cells=llama.n_ctx(), batch=max(llama.context_params.n_ubatch, MAX_SEQUENCES))
+            self.cache = Cache(llama, size.cells, size)
+        self._recent = RecentEmbeddings(self.cache.limit)
+        if not is_ours:  # every call is a turn of some conversation
+            self.prompts.projector.remember = self._recent
 
     @property
     def bytes_per_cell(self) -> int:
@@ -79,8 +75,3 @@ class Model:
                     if isinstance(event, InputError):
                         raise event
                     yield event
-
-    def close(self) -> None:
-        self.adapter = None
-        with native.attempt("free the model"):
-            self.llama.close()

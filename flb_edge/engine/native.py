@@ -5,7 +5,6 @@ import logging
 import os
 import re
 import signal
-import sys
 import threading
 from collections import deque
 from collections.abc import Iterator
@@ -15,8 +14,8 @@ from types import FrameType
 
 import llama_cpp
 from llama_cpp import mtmd_cpp
-from llama_cpp._ctypes_extensions import load_shared_library
 
+from flb_edge.engine import compat
 from flb_edge.errors import EngineError
 
 _GGML_ERROR = 4
@@ -34,14 +33,6 @@ class Call:
 
 
 call_in_hand: Call | None = None  # for a watchdog, in a process where one thread uses the engine
-
-
-def library(name: str) -> ctypes.CDLL:
-    """A wheel holds each library several times, and only the copy that llama.cpp links has its state."""
-    found: ctypes.CDLL = llama_cpp.llama_cpp._lib
-    if sys.platform == "win32":  # where a library's symbols are not found through one that links it
-        found = load_shared_library(name, llama_cpp.llama_cpp._base_path)
-    return found
 
 
 @llama_cpp.llama_log_callback  # type: ignore[untyped-decorator]
@@ -70,7 +61,7 @@ def _on_abort(message: bytes) -> None:
 
 def report_aborts() -> None:
     """Process-wide. An abort's own message is often a bare "CUDA error", and the cause is in the log."""
-    library("ggml-base").ggml_set_abort_callback(_on_abort)
+    compat.library("ggml-base").ggml_set_abort_callback(_on_abort)
 
 
 class HeldError:
@@ -85,11 +76,6 @@ class HeldError:
             yield
         except BaseException as error:
             self._error = self._error or error
-
-    def release(self) -> None:
-        error, self._error = self._error, None
-        if error is not None:
-            raise error
 
     @contextmanager
     def around_native_code(self) -> Iterator[None]:
@@ -109,7 +95,9 @@ class HeldError:
         finally:
             if can_hold:
                 signal.signal(signal.SIGINT, previous)
-            self.release()
+            error, self._error = self._error, None
+            if error is not None:
+                raise error
 
 
 @contextmanager

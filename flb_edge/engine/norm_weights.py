@@ -8,7 +8,7 @@ import numpy as np
 from llama_cpp import Llama
 from numpy.typing import NDArray
 
-from flb_edge.engine import native
+from flb_edge.engine import compat, native
 from flb_edge.errors import FLBError
 
 Values = Mapping[str, NDArray[np.float32]]
@@ -24,7 +24,7 @@ class NormWeights:
 
     def __init__(self, llama: Llama, names: Iterable[str]) -> None:
         assert llama.model_params.load_mode == llama_cpp.LLAMA_LOAD_MODE_NONE
-        library = llama_cpp.llama_cpp._lib
+        library = compat.library("llama")
         if not hasattr(library, _GET_TENSOR):
             raise FLBError("adapt cannot reach the model's weights in this build of llama.cpp")
         find, size = _Lookup((_GET_TENSOR, library)), _Measure(("ggml_nbytes", library))
@@ -41,7 +41,7 @@ class NormWeights:
     def write(self, norm_weights: Values) -> None:
         """Ctrl-C waits until all are written."""
         with native.attempt("write the gains"):
-            if self._llama._ctx.ctx is not None:
+            if compat.context_of(self._llama).ctx is not None:
                 llama_cpp.llama_synchronize(self._llama.ctx)
             for name, tensor in self._tensors.items():
                 values = np.ascontiguousarray(norm_weights[name], np.float32)

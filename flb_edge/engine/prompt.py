@@ -1,8 +1,8 @@
-"""A conversation as the tokens and image patches that the model reads."""
+"""A conversation as the tokens and image chunks that the model reads."""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from itertools import groupby
+from itertools import chain, groupby
 
 from flb_edge.engine.projector import ImageChunk, Picture
 from flb_edge.engine.templates import Markup, Piece
@@ -14,7 +14,7 @@ Head = tuple[int | ImageChunk, ...]
 
 @dataclass(frozen=True)
 class Prompt:
-    head: Head  # up to the last patch: what all questions about a picture have in common
+    head: Head  # up to the last chunk: what all questions about a picture have in common
     tail: list[int]
 
     @classmethod
@@ -37,6 +37,12 @@ class Prompt:
     def cells(self) -> int:
         return count_cells(self.head) + len(self.tail)
 
+    @property
+    def token_ids(self) -> list[int]:
+        """With 0 for each token of an image."""
+        head = ([0] * item.cells if isinstance(item, ImageChunk) else [item] for item in self.head)
+        return [*chain.from_iterable(head), *self.tail]
+
     def room_in(self, context: int) -> int:
         """How many tokens of an answer fit after this prompt."""
         if self.cells >= context:
@@ -51,7 +57,7 @@ def count_cells(head: Head) -> int:
 
 
 def runs(head: Head) -> Iterator[list[int] | ImageChunk]:
-    """The head in the portions that the engine takes: a run of tokens, or one patch."""
+    """The head in the portions that the engine takes: a run of tokens, or one chunk."""
     tokens: list[int] = []
     for item in head:
         if isinstance(item, ImageChunk):

@@ -6,6 +6,7 @@ from pathlib import Path
 from llama_cpp import Llama
 
 from flb_edge.decoding.messages import Message, Part
+from flb_edge.engine import compat
 from flb_edge.engine.projector import Picture, Projector
 from flb_edge.engine.prompt import Prompt
 from flb_edge.engine.templates import Turn, choose_template
@@ -18,7 +19,7 @@ class PromptBuilder:
     def __init__(self, llama: Llama, projector: Path, *, use_gpu: bool) -> None:
         self.vocabulary = Vocabulary(llama)
         self.projector = Projector(projector, llama, use_gpu=use_gpu)
-        llama._stack.callback(self.projector.close)  # before the model that it points into
+        compat.on_close(llama, self.projector.close)
         own_template = llama.metadata.get("tokenizer.chat_template")
         marks = self.vocabulary.begin_text, self.vocabulary.end_text
         self._template = choose_template(self.projector.kind, own_template, *marks)

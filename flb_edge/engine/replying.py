@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from flb_edge.decoding.interface import Say
 from flb_edge.decoding.messages import Message
 from flb_edge.decoding.methods import describe, plan_for
-from flb_edge.decoding.replies import answer, answer_in_json
+from flb_edge.decoding.replies import answer, answer_verbatim
 from flb_edge.decoding.text.output_format import OutputFormat
 from flb_edge.decoding.text.stops import until
 from flb_edge.decoding.writing import Written
@@ -18,6 +18,7 @@ from flb_edge.options import MAX_PROMPT_CHARACTERS, CaptionOptions, Profile
 
 if TYPE_CHECKING:
     from flb_edge.engine.model import Model
+    from flb_edge.engine.prompt import Prompt
 
 
 def check_length(messages: Sequence[Message]) -> None:
@@ -27,20 +28,17 @@ def check_length(messages: Sequence[Message]) -> None:
 
 def reply(
     model: "Model", messages: Sequence[Message], options: CaptionOptions, form: OutputFormat, profile: Profile
-) -> Generator[int | Say | Written, None, None]:
-    """How many tokens the conversation takes, what the model says, and then the whole."""
+) -> Generator["Prompt | Say | Written", None, None]:
+    """The conversation as the model reads it, what the model says, and then the whole."""
     check_length(messages)
-    if options.method == "adapt":
-        raise UsageError("adapt writes captions only; it takes no part in a conversation")
     *earlier, last = messages
     options = replace(options, prompt=last.text if last.text.strip() else None)
-    if options.prompt is None:
+    if options.prompt is None and not form.verbatim:
         if not last.images:
             raise InputError("the last message is empty")
         last = Message("user", [*last.images, plan_for(options).prompt])
     images = [image for message in messages for image in message.images]
     with ExitStack() as stack:
-        stack.enter_context(model.keeping_recent_embeddings())
         image_context = (
             model.open_image(load_image(images[0], max_side=WORKING_SIDE), options.detail)
             if len(images) == 1
@@ -51,13 +49,14 @@ def reply(
             [*earlier, last], options.detail, image_context.picture() if image_context else None
         )
         branch = context.begin(prompt)
-        yield prompt.cells
-        if image_context and not earlier and form.schema is None:
+        yield prompt
+        is_prose = not (form.schema or form.verbatim)
+        if image_context and not earlier and is_prose:
             program = describe(image_context, options, profile)
         elif options.method in ("vcd", "icd", "m3id"):
             raise UsageError(f"{options.method} answers only a single message with one image, in prose")
-        elif form.schema is not None:
-            program = answer_in_json(branch, model.prompts.vocabulary, options, form.schema)
+        elif not is_prose:
+            program = answer_verbatim(branch, model.prompts.vocabulary, options, form)
         else:
             program = answer(branch, model.prompts.vocabulary, options)
         yield from until(stack.enter_context(closing(model.run(program))), form.stop)

@@ -7,10 +7,12 @@ from functools import cached_property
 import llama_cpp
 from llama_cpp import Llama
 
+from flb_edge.engine import compat
+
 
 class Vocabulary:
     def __init__(self, llama: Llama) -> None:
-        self._model = llama._model
+        self._model = compat.model_of(llama)
         self._pieces: dict[int, bytes] = {}
         self.size = llama.n_vocab()
         self.first_tokens = [llama.token_bos()] if self._model.add_bos_token() else []

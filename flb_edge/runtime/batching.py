@@ -19,7 +19,7 @@ from flb_edge.media.images import WORKING_SIDE, ImageSource, load_image
 from flb_edge.options import CaptionOptions, Profile
 
 if TYPE_CHECKING:
-    from flb_edge.engine.model import Model
+    from flb_edge.engine.loaded_model import LoadedModel
     from flb_edge.engine.scheduler import Task
 
 Source = TypeVar("Source", bound=ImageSource)
@@ -56,7 +56,9 @@ class Batch(Generic[Source]):
     def is_done(self) -> bool:
         return self._next is None and not self._begun
 
-    def run(self, model: "Model", stops_early: Callable[[], bool]) -> Generator[Entry[Source], None, None]:
+    def run(
+        self, loaded: "LoadedModel", stops_early: Callable[[], bool]
+    ) -> Generator[Entry[Source], None, None]:
         from flb_edge.engine.scheduler import run_tasks
 
         owners: dict[Task[Written], Entry[Source]] = {}
@@ -65,13 +67,13 @@ class Batch(Generic[Source]):
             again = [entry for entry in self._begun if entry.outcome is None]
             for entry in chain(again, self._entries(stops_early)):
                 try:
-                    owners[task := self._task(model, entry)] = entry
+                    owners[task := self._task(loaded, entry)] = entry
                 except InputError as error:
                     entry.outcome, entry.image = InputError(*error.args), None
                 else:
                     yield [task]
 
-        with closing(run_tasks(model, tasks(), WIDTH)) as outcomes:
+        with closing(run_tasks(loaded.model, tasks(), WIDTH)) as outcomes:
             for task, outcome in outcomes:
                 owners.pop(task).outcome = outcome
                 yield from self._finished()
@@ -102,18 +104,18 @@ class Batch(Generic[Source]):
             self._next = self._take()
             yield entry
 
-    def _task(self, model: "Model", entry: Entry[Source]) -> "Task[Written]":
+    def _task(self, loaded: "LoadedModel", entry: Entry[Source]) -> "Task[Written]":
         from flb_edge.engine.scheduler import Task
 
         assert entry.image is not None
         if isinstance(image := entry.image.result(), InputError):
             raise InputError(*image.args)
         options, views = self._options, views_for(self._options)
-        image_context = model.open_image(image, options.detail)
+        image_context = loaded.model.open_image(image, options.detail)
         adapts = options.method == "adapt"
         if not adapts:  # the evaluator needs the pixels
             image_context.release_pixels(views)
-        if model.device == "cpu":  # on a GPU it may be needed again, by the CPU
+        if loaded.device == "cpu":  # on a GPU it may be needed again, by the CPU
             entry.image = None
         tokens = options.max_tokens or plan_for(options).max_tokens
         return Task(

@@ -136,6 +136,6 @@ def _open(pipe: "Connection", files: ModelFiles, options: DeviceOptions) -> Sess
 
     threading.Thread(target=watch, daemon=True).start()
     session = Session(files, options)
-    placement = session.model.placement
+    placement = session.placement
     uses_cpu = placement.layers >= 0 or not placement.projector_on_gpu
     return session

@@ -8,15 +8,11 @@ from contextlib import AbstractContextManager, closing
 from functools import partial
 from typing import TYPE_CHECKING
 
-from PIL import Image
-
 from flb_edge.decoding.interface import Say
 from flb_edge.decoding.messages import Message
-from flb_edge.decoding.methods import describe
 from flb_edge.decoding.text.output_format import PROSE, OutputFormat
 from flb_edge.decoding.writing import Written
-from flb_edge.engine.replying import reply
-from flb_edge.errors import EngineError, InputError
+from flb_edge.errors import EngineError, InputError, UsageError
 from flb_edge.media.images import WORKING_SIDE, ImageSource, load_image
 from flb_edge.options import CaptionOptions
 from flb_edge.results import Caption, Reply
@@ -29,6 +25,7 @@ from flb_edge.store.gguf_files import ModelFiles
 from flb_edge.store.profiles import load_profile
 
 if TYPE_CHECKING:
+    from flb_edge.engine.devices import Placement
     from flb_edge.engine.model import Model
 
 
@@ -46,7 +43,11 @@ class Session:
 
     @property
     def model(self) -> "Model":
-        return self._loader.loaded()
+        return self._loader.loaded().model
+
+    @property
+    def placement(self) -> "Placement":
+        return self._loader.loaded().placement
 
     def write(
         self, image: ImageSource, options: CaptionOptions, streaming: bool = True
@@ -56,7 +57,8 @@ class Session:
         def steps() -> Steps[str | Caption]:
             started = time.perf_counter()
             picture = load_image(image, max_side=WORKING_SIDE)
-            yield from self._retried(partial(self._write, picture, options, started), streaming)
+            asked = Message("user", [picture, options.prompt] if options.prompt else [picture])
+            yield from self._retried(partial(self._generate, [asked], options, PROSE, started), streaming)
 
         return self.turns.run(steps())
 
@@ -77,7 +79,7 @@ class Session:
 
     def ready_for(self, options: CaptionOptions) -> "Model":
         """The engine's model, with whatever the options' method needs."""
-        return self._loader.ready_for(options)
+        return self._loader.ready_for(options).model
 
     def exclusive(self) -> AbstractContextManager[None]:
         """For work on `model` itself. Other threads wait."""
@@ -100,8 +102,8 @@ class Session:
     def _write_many(
         self, images: Iterable[Source], options: CaptionOptions
     ) -> Steps[tuple[Source, Caption | InputError]]:
-        def work(_: "Model") -> Iterator[Entry[Source]]:
-            return batch.run(self.ready_for(options), stops_early=lambda: self.turns.is_handing_over)
+        def work(_: object) -> Iterator[Entry[Source]]:
+            return batch.run(self._loader.ready_for(options), stops_early=lambda: self.turns.is_handing_over)
 
         with closing(Batch(images, options, self.profile)) as batch:
             while True:
@@ -123,23 +125,29 @@ class Session:
     def _reply(
         self, messages: Sequence[Message], options: CaptionOptions, form: OutputFormat
     ) -> Iterator[str | Caption]:
-        started = time.perf_counter()
-        with closing(reply(self.model, messages, options, form, self.profile)) as events:
-            for event in events:
-                if isinstance(event, int):
-                    prompt_tokens = event
-                elif isinstance(event, Say):
-                    yield event.text
-                else:
-                    yield Reply(**vars(self._finished(event, started)), prompt_tokens=prompt_tokens)
+        if options.method == "adapt":
+            raise UsageError("adapt writes captions only; it takes no part in a conversation")
+        with self.model.keeping_recent_embeddings():
+            yield from self._generate(messages, options, form, time.perf_counter(), is_turn=True)
 
-    def _write(self, image: Image.Image, options: CaptionOptions, started: float) -> Iterator[str | Caption]:
-        with (
-            closing(self.ready_for(options).open_image(image, options.detail)) as image_context,
-            closing(self.model.run(describe(image_context, options, self.profile))) as events,
-        ):
+    def _generate(
+        self,
+        messages: Sequence[Message],
+        options: CaptionOptions,
+        form: OutputFormat,
+        started: float,
+        is_turn: bool = False,
+    ) -> Iterator[str | Caption]:
+        loaded = self._loader.ready_for(options)
+        with closing(loaded.handler.generate(loaded.llama, messages, options, form, self.profile)) as events:
             for event in events:
-                yield event.text if isinstance(event, Say) else self._finished(event, started)
+                if isinstance(event, Say):
+                    yield event.text
+                elif not isinstance(event, Written):
+                    prompt = event
+                else:
+                    caption = self._finished(event, started)
+                    yield Reply(**vars(caption), prompt_tokens=prompt.cells) if is_turn else caption
 
     def _finished(self, written: Written, started: float) -> Caption:
         return Caption(

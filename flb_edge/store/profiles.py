@@ -43,6 +43,13 @@ def load_profile(files: ModelFiles) -> Profile:
         raise FLBError(f"cannot use the profile {path}: {error}; mend or delete it") from error
 
 
+def profile_of_file(model: Path, projector: Path) -> Profile:
+    """A stored or exported model is known by the manifest beside it."""
+    is_stored = model.name == storage.MODEL and model.with_name(storage.MANIFEST).is_file()
+    name = storage.read_manifest(model.parent).name if is_stored else model.stem
+    return load_profile(ModelFiles(name, model, projector))
+
+
 def tuned(profile: Profile) -> dict[str, object]:
     """What `tune` may set. The calibration always comes from the catalogue."""
     return {name: getattr(profile, name) for name in _TUNED}

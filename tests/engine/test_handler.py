@@ -1,5 +1,9 @@
+import gc
 import json
 import signal
+import weakref
+from contextlib import closing
+from itertools import islice
 
 import numpy as np
 import pytest
@@ -7,7 +11,8 @@ from llama_cpp import Llama, LlamaGrammar, LlamaRAMCache, LogitsProcessorList
 from llama_cpp.llama_chat_format import Llava15ChatHandler
 
 from flb_edge import FirstLogitBoost, FLBChatHandler, FLBError, load_image
-from tests.support.helpers import CAT, COFFEE, about, data_url, kl, noting, read, serving
+from flb_edge.engine.projector import Projector
+from tests.support.helpers import CAT, COFFEE, about, cli, data_url, kl, noting, read, serving
 
 
 @pytest.fixture
@@ -63,12 +68,79 @@ def test_a_stream_gives_the_same_text_even_if_it_is_read_late(llama):
     assert (streamed(first), streamed(second)) == (say(llama, CAT), say(llama, COFFEE))
 
 
-def test_interleaved_streams_are_refused(llama):
-    stream = llama.create_chat_completion(about(CAT), max_tokens=16, stream=True)
-    next(stream)
-    say(llama, COFFEE)
-    with pytest.raises(FLBError, match="another completion"):
-        streamed(stream)
+def test_a_paused_stream_and_the_llamas_other_calls_leave_each_other_alone(llama, open_llama):
+    def plain(llama):
+        return llama.create_completion("a cat", max_tokens=8, temperature=0)["choices"][0]["text"]
+
+    cat, coffee, text = say(llama, CAT), say(llama, COFFEE), plain(open_llama())
+    stream, abandoned = (llama.create_chat_completion(about(CAT), max_tokens=16, stream=True) for _ in "12")
+    start = streamed(islice(stream, 4))
+    assert (say(llama, COFFEE), plain(llama)) == (coffee, text)
+    assert start + streamed(stream) == cat
+    next(abandoned), plain(llama), abandoned.close()
+    del abandoned
+    assert plain(llama) == text and llama.n_ctx() == 512
+
+
+def test_the_handler_does_not_keep_a_dropped_llama_alive(tiny_pair):
+    handler = FLBChatHandler(tiny_pair[1])
+    llama = Llama(str(tiny_pair[0]), chat_handler=handler, n_threads=1, n_threads_batch=1, verbose=False)
+    say(llama)
+    alive = weakref.ref(llama)
+    del llama
+    gc.collect()
+    assert alive() is None
+
+
+def test_an_image_is_encoded_once_for_all_turns(llama, monkeypatch):
+    encode, encoded = Projector.encode, []
+    monkeypatch.setattr(Projector, "encode", lambda *arguments: encoded.append(1) or encode(*arguments))
+    earlier = [*about(CAT), {"role": "assistant", "content": say(llama)}]
+    llama.create_chat_completion([*earlier, {"role": "user", "content": "More."}], max_tokens=2)
+    assert len(encoded) == 1
+
+
+@pytest.mark.parametrize("command", ["caption", "chat"])
+def test_the_commands_go_through_the_handler_and_the_hook(tiny_model, monkeypatch, command):
+    generate, init_sampler, met = FLBChatHandler.generate, Llama._init_sampler, []
+
+    def watched(llama, logits_processor, **settings):
+        hook = LogitsProcessorList([*logits_processor, lambda ids, scores: met.append("hook") or scores])
+        return init_sampler(llama, logits_processor=hook, **settings)
+
+    monkeypatch.setattr(FLBChatHandler, "generate", lambda *a: met.append("handler") or generate(*a))
+    monkeypatch.setattr(Llama, "_init_sampler", watched)
+    assert cli(command, CAT, "--model", tiny_model, "--max-tokens", 8, input="What?\n").exit_code == 0
+    assert met[:2] == ["handler", "hook"]
+
+
+def test_an_own_llama_gets_the_captioners_checked_caption(smolvlm, smolvlm_files):
+    handler = FLBChatHandler(smolvlm_files.projector, method="grounded", length="short")
+    threads = smolvlm._session.model.llama.n_threads
+    settings = {"n_threads": threads, "n_threads_batch": threads, "flash_attn": True, "verbose": False}
+    with closing(Llama(str(smolvlm_files.model), chat_handler=handler, **settings)) as llama:
+        handler.model_for(
+            llama
+        ).prompts.projector.remember = smolvlm._session.model.prompts.projector.remember
+        answer = llama.create_chat_completion(about(CAT, "Describe this image."))
+    caption = smolvlm.caption(CAT, length="short")
+    assert answer["choices"][0]["message"]["content"] == caption.text
+    assert answer["flb_edge"]["method"] == "grounded"
+    assert (
+        [found["name"] for found in answer["flb_edge"]["objects"]] == [o.name for o in caption.objects] != []
+    )
+
+
+def test_stops_limits_and_sampler_settings_are_honoured(llama):
+    text = say(llama)
+    stop = text[len(text) // 2 :][:4]
+    cut = llama.create_chat_completion(about(CAT), stop=stop)
+    assert cut["choices"][0]["message"]["content"] == text[: text.index(stop)]
+    assert cut["choices"][0]["finish_reason"] == "stop" and cut["usage"]["completion_tokens"] < 16
+    assert llama.create_chat_completion(about(CAT), max_tokens=2)["choices"][0]["finish_reason"] == "length"
+    assert say(llama, temperature=5, top_k=1) == text != say(llama, temperature=5)
+    with pytest.raises(FLBError, match="no logprobs"):
+        say(llama, logprobs=True, top_logprobs=2)
 
 
 def test_one_image_never_answers_for_another_even_with_a_prompt_cache(llama, open_llama):
@@ -76,7 +148,6 @@ def test_one_image_never_answers_for_another_even_with_a_prompt_cache(llama, ope
     fresh = [say(open_llama(gamma=1, lam=0.5), photo) for photo in (CAT, COFFEE)]
     assert fresh[0] != fresh[1]
     assert [say(llama, photo) for photo in (CAT, COFFEE, CAT, COFFEE)] == fresh * 2
-    assert llama._sampler is None
 
 
 def test_the_default_is_greedy_and_a_seed_repeats(llama):
@@ -173,9 +244,9 @@ def test_text_only_and_several_images_and_too_many(llama):
 def test_a_stock_llama_and_the_batched_loop_see_the_same_logits(smolvlm, smolvlm_files):
     handler, steps = FLBChatHandler(smolvlm_files.projector), []
     llama = Llama(
-        str(smolvlm_files.model), chat_handler=handler, verbose=False, n_threads=2, n_threads_batch=2
+        str(smolvlm_files.model), chat_handler=handler, verbose=False, n_threads=1, n_threads_batch=1
     )
-    handler.reader(llama).projector.remember = smolvlm._session.model.prompts.projector.remember
+    handler.model_for(llama).prompts.projector.remember = smolvlm._session.model.prompts.projector.remember
     assert "cat" in say(llama, max_tokens=24, logits_processor=spy(steps)).lower()
     llama.close()
     image_context = smolvlm._session.model.open_image(load_image(CAT), "low")

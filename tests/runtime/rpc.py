@@ -14,13 +14,13 @@ from pathlib import Path
 
 import psutil
 
-from flb_edge.engine import build, native
+from flb_edge.engine import build, compat, native
 
 ROOT = Path(__file__).parents[2]
 
 
 def library():
-    return native.library("ggml")
+    return compat.library("ggml")
 
 
 def is_built_in():

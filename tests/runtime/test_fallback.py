@@ -7,7 +7,7 @@ import pytest
 from flb_edge import Captioner, FLBError
 from flb_edge.engine import build, devices
 from flb_edge.engine.context import Context
-from flb_edge.engine.model import Model
+from flb_edge.engine.loaded_model import LoadedModel
 from flb_edge.errors import EngineError
 from flb_edge.runtime import fallback
 from tests.support.helpers import CAT, COFFEE, ROCKET
@@ -17,7 +17,7 @@ from tests.support.helpers import CAT, COFFEE, ROCKET
 def machine(monkeypatch):
     """A pretended GPU, a clock, and the devices on which decoding fails."""
     state = SimpleNamespace(now=0.0, broken=set(), loads=[], live=0)
-    load, close, decode = Model.__init__, Model.close, Context.decode
+    load, close, decode = LoadedModel.__init__, LoadedModel.close, Context.decode
 
     def counted_load(self, files, placement, *others):
         assert state.live == 0, "two models at once"
@@ -34,8 +34,8 @@ def machine(monkeypatch):
             raise EngineError("out of memory")
         return decode(*arguments)
 
-    monkeypatch.setattr(Model, "__init__", counted_load)
-    monkeypatch.setattr(Model, "close", counted_close)
+    monkeypatch.setattr(LoadedModel, "__init__", counted_load)
+    monkeypatch.setattr(LoadedModel, "close", counted_close)
     monkeypatch.setattr(Context, "decode", failing)
     monkeypatch.setattr(devices, "gpus", lambda: [devices.Gpu("cuda0", "pretend", 2**33, 2**33)])
     monkeypatch.setattr(fallback, "time", SimpleNamespace(monotonic=lambda: state.now))

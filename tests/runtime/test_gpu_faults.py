@@ -31,7 +31,7 @@ if "--multiprocessing-fork" in sys.orig_argv:
 FAULTS = {
     "exception": "raise EngineError('CUDA error: out of memory')",
     # As ggml_cuda_error does it: the cause goes to the log, and the abort's own message says little.
-    "abort": "from flb_edge.engine.native import library; ggml = library('ggml-base'); "
+    "abort": "from flb_edge.engine.compat import library; ggml = library('ggml-base'); "
     "ggml.ggml_log_internal(4, b'CUDA error: out of memory'); ggml.ggml_abort(b'a.cu', 1, b'CUDA error')",
 }
 

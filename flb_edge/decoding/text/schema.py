@@ -7,18 +7,13 @@ from dataclasses import dataclass
 from functools import lru_cache
 
 import numpy as np
+from llguidance import LLMatcher, LLTokenizer, TokenizerWrapper
 from numpy.typing import NDArray
 
 from flb_edge.decoding.draft import looped_tokens
 from flb_edge.decoding.interface import Logits, Vocabulary
-from flb_edge.decoding.rules.boost import FirstLogitBoost
 from flb_edge.decoding.text import sentences
-from flb_edge.errors import FLBError, InputError
-
-try:
-    from llguidance import LLMatcher, LLTokenizer, TokenizerWrapper
-except ImportError as error:
-    raise FLBError("a JSON schema needs the serve extra: install flb-edge[serve]") from error
+from flb_edge.errors import InputError
 
 MAX_SCHEMA_CHARACTERS = 32_000
 _STRING = re.compile(r'"((?:[^"\\]|\\.)*)("|\\?$)')
@@ -38,24 +33,24 @@ def grammar_for(schema: str) -> str:
     return grammar
 
 
-class SchemaRule:
-    """The schema comes before the cut-off, which could otherwise leave no legal token."""
+class SchemaMask:
+    """Rules out the tokens that the schema forbids."""
 
-    def __init__(self, schema: str, vocabulary: Vocabulary, boost: FirstLogitBoost, cap: int) -> None:
-        self._vocabulary, self._boost = vocabulary, boost
+    def __init__(self, schema: str, vocabulary: Vocabulary, cap: int) -> None:
+        self._vocabulary = vocabulary
         self._late = min(0.7 * cap, cap - _TOKENS_TO_CLOSE_A_FIELD * _count_fields(schema))
         self._tokens = _tokens_of(vocabulary)
         self._matcher = LLMatcher(self._tokens.tokenizer, grammar_for(schema), log_level=0)
 
-    def __call__(self, tokens: Sequence[int], logits: Sequence[Logits]) -> Logits:
+    def __call__(self, tokens: Sequence[int], logits: Logits) -> Logits:
         self._matcher.consume_tokens(list(tokens[-1:]))
-        legal = np.frombuffer(self._matcher.compute_logit_bias(), np.uint8)[: len(logits[0])] > 0
+        legal = np.frombuffer(self._matcher.compute_logit_bias(), np.uint8)[: len(logits)] > 0
         if self._matcher.is_error():
             raise InputError("the JSON schema is too complex to follow")
         for preferred in self._preferences(tokens):
             if (legal & preferred).any():
                 legal &= preferred
-        return self._boost.advance(np.where(legal, logits[0], np.float32(-np.inf)), logits[0])
+        return np.where(legal, logits, np.float32(-np.inf))
 
     def _preferences(self, tokens: Sequence[int]) -> Iterator[NDArray[np.bool_]]:
         """When it is time, the tokens that end the string, list or object in hand."""

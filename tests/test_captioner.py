@@ -11,6 +11,7 @@ from PIL import Image
 from flb_edge import Captioner, FirstLogitBoost, FLBError
 from flb_edge.engine.projector import ImageChunk
 from flb_edge.options import Method
+from flb_edge.store.catalogue import DEFAULT_MODEL
 from tests.support import tiny_llava
 from tests.support.helpers import ASTRONAUT, CAT, COFFEE, ROCKET, json_lines, run_cli
 
@@ -28,15 +29,14 @@ def test_a_short_caption_is_one_sentence_about_the_subject(smolvlm, photo, subje
     assert (caption.finish_reason, caption.model) == ("stop", "smolvlm-256m")
 
 
-def test_medium_and_long_are_plain_whole_sentences(smolvlm):
-    medium, long = (smolvlm.caption(ASTRONAUT, length=length).text for length in ("medium", "long"))
-    assert 1 <= count_sentences(medium) <= 3 and len(medium.split()) < len(long.split()) < 170
+def test_default_captions_are_checked_whole_sentences_and_stream_in_pieces():
+    with Captioner(DEFAULT_MODEL) as captioner:
+        medium, long = captioner.caption(ASTRONAUT), captioner.caption(ASTRONAUT, length="long").text
+        pieces = list(captioner.stream(ASTRONAUT, length="long"))
+    assert medium.checked and re.search("woman|astronaut", medium.text)
+    assert 1 <= count_sentences(medium.text) <= 3 and len(medium.text.split()) < len(long.split()) < 170
     assert long.endswith(".") and not set("*#\n") & set(long)
-
-
-def test_a_stream_is_the_caption_in_pieces(smolvlm):
-    pieces = list(smolvlm.stream(ASTRONAUT, length="long"))
-    assert len(pieces) > 1 and "".join(pieces) == smolvlm.caption(ASTRONAUT, length="long").text
+    assert len(pieces) > 1 and "".join(pieces) == long
 
 
 def test_an_own_prompt_is_answered(smolvlm):

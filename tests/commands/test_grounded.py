@@ -27,7 +27,7 @@ def test_the_model_tells_what_is_there_from_what_is_not(smolvlm):
         closing(Verifier(image_context)) as verifier,
     ):
         answers = run_program(smolvlm._session.model, verifier.ask(["cup", "spoon", "giraffe"]))
-    assert min(answers["cup"], answers["spoon"]) > smolvlm.profile.absent_below > answers["giraffe"]
+    assert min(answers["cup"], answers["spoon"]) > smolvlm._session.profile.absent_below > answers["giraffe"]
 
 
 def test_json_gives_objects_and_what_was_dropped(smolvlm):
@@ -95,7 +95,7 @@ def test_captioning_never_loads_the_scorer(smolvlm_files):
 
 def test_explain_shows_both_captions_in_the_terminal_and_on_a_page(smolvlm, tmp_path):
     photo = shutil.copy(COFFEE, tmp_path / "a&b.png")
-    strong_boost = ("--gamma", 5, "--length", "long")  # sure to change some token
+    strong_boost = ("--gamma", 5, "--schedule", "constant", "--length", "long")  # sure to change some token
     result = cli("explain", photo, "--model", "smolvlm-256m", *strong_boost, "--html", tmp_path / "why.html")
     assert re.match(r"PLAIN +GROUNDED\n", result.stdout)
     assert re.search(r"\[\S+\|\S+\]", result.stdout.partition("[chosen")[0])
@@ -107,7 +107,10 @@ def test_explain_shows_both_captions_in_the_terminal_and_on_a_page(smolvlm, tmp_
         and "<meter" in page
         and 'class="changed"' in page
     )
-    assert smolvlm.caption(COFFEE, length="long", gamma=5).text.split(".")[0] in page and "://" not in page
+    assert (
+        smolvlm.caption(COFFEE, length="long", gamma=5, schedule="constant").text.split(".")[0] in page
+        and "://" not in page
+    )
 
 
 def test_explain_never_writes_its_page_over_a_photo(tiny_model, tmp_path):

@@ -71,4 +71,5 @@ def test_first_step_logits(name, processor, tmp_path):
     with Captioner(tmp_path / "f16.gguf") as exact, Captioner(name) as shipped:
         at_f16, as_shipped = (kl(reference.numpy(), first_logits(c, image)) for c in (exact, shipped))
     print(f"{name}: KL {at_f16:.6f} at F16, {as_shipped:.6f} as shipped")
-    assert at_f16 < 0.001 and as_shipped < 0.01
+    # SmolVLM2 is published at float32, so F16 rounds its weights. The others' bfloat16 ones lose nothing.
+    assert at_f16 < (0.002 if name == "smolvlm2-500m" else 0.001) and as_shipped < 0.01

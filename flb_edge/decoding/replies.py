@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from contextlib import closing
-from dataclasses import replace
 
 import numpy as np
 
@@ -20,7 +19,6 @@ JSON_TOKENS = 400
 
 
 def answer(branch: Branch, vocabulary: Vocabulary, options: CaptionOptions) -> Program[Written]:
-    options = _stepped_down(options)
     return (yield from write_unchecked(draft_on([branch], vocabulary, options, rule_for(options)), options))
 
 
@@ -28,7 +26,6 @@ def answer_verbatim(
     branch: Branch, vocabulary: Vocabulary, options: CaptionOptions, form: OutputFormat
 ) -> Program[Written]:
     """Token by token and untrimmed: JSON, or whatever an app's own Llama asks for."""
-    options = _stepped_down(options)
     own = form.verbatim or Verbatim(
         Sampling(options.temperature, options.seed), options.max_tokens or JSON_TOKENS
     )
@@ -56,7 +53,3 @@ def answer_verbatim(
                 yield Say(text[len(said) :])
                 said = text
     return Written(said, finish or "stop", len(draft.tokens), options.method)
-
-
-def _stepped_down(options: CaptionOptions) -> CaptionOptions:
-    return replace(options, method="flb") if options.method == "grounded" else options

@@ -1,18 +1,16 @@
 """What a loaded model needs in order to read a conversation: projector, vocabulary and template."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from llama_cpp import Llama
 
-from flb_edge.decoding.messages import Message, Part
+from flb_edge.decoding.messages import Message
 from flb_edge.engine import compat
 from flb_edge.engine.projector import Picture, Projector
 from flb_edge.engine.prompt import Prompt
 from flb_edge.engine.templates import Turn, choose_template
 from flb_edge.engine.vocabulary import Vocabulary
-from flb_edge.media.images import WORKING_SIDE, load_image
-from flb_edge.options import Detail
 
 
 class PromptBuilder:
@@ -28,12 +26,12 @@ class PromptBuilder:
     def prompt(self, turns: Sequence[Turn]) -> Prompt:
         return Prompt.of(self._template(turns), self.vocabulary)
 
-    def read(
-        self, messages: Sequence[Message], detail: Detail, only_picture: Picture | None = None
-    ) -> Prompt:
-        def laid_out(part: Part) -> str | Picture:
-            if isinstance(part, str):
-                return part
-            return only_picture or self.projector.prepare(load_image(part, max_side=WORKING_SIDE), detail)
-
-        return self.prompt([Turn(message.role, list(map(laid_out, message.parts))) for message in messages])
+    def read(self, messages: Sequence[Message], pictures: Iterable[Picture]) -> Prompt:
+        """`pictures` are the messages' images, in order."""
+        unused = iter(pictures)
+        return self.prompt(
+            [
+                Turn(m.role, [part if isinstance(part, str) else next(unused) for part in m.parts])
+                for m in messages
+            ]
+        )

@@ -5,9 +5,10 @@ from contextlib import ExitStack, closing
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from flb_edge.decoding.interface import Say
-from flb_edge.decoding.messages import Message
-from flb_edge.decoding.methods import describe, plan_for
+from flb_edge.decoding.grounded.answers import checked_answer
+from flb_edge.decoding.interface import Say, View
+from flb_edge.decoding.messages import Message, about_the_newest
+from flb_edge.decoding.methods import as_flb, describe, plan_for
 from flb_edge.decoding.replies import answer, answer_verbatim
 from flb_edge.decoding.text.output_format import OutputFormat
 from flb_edge.decoding.text.stops import until
@@ -17,6 +18,7 @@ from flb_edge.media.images import WORKING_SIDE, load_image
 from flb_edge.options import MAX_PROMPT_CHARACTERS, CaptionOptions, Profile
 
 if TYPE_CHECKING:
+    from flb_edge.engine.image_context import ImageContext
     from flb_edge.engine.model import Model
     from flb_edge.engine.prompt import Prompt
 
@@ -31,32 +33,39 @@ def reply(
 ) -> Generator["Prompt | Say | Written", None, None]:
     """The conversation as the model reads it, what the model says, and then the whole."""
     check_length(messages)
-    *earlier, last = messages
+    is_grounded = options.method == "grounded" and not form.verbatim
+    *earlier, last = about_the_newest(messages) if is_grounded else messages
     options = replace(options, prompt=last.text if last.text.strip() else None)
     if options.prompt is None and not form.verbatim:
         if not last.images:
             raise InputError("the last message is empty")
         last = Message("user", [*last.images, plan_for(options).prompt])
-    images = [image for message in messages for image in message.images]
+    is_prose = not (form.schema or form.verbatim)
+    sources = [image for message in (*earlier, last) for image in message.images]
     with ExitStack() as stack:
-        image_context = (
-            model.open_image(load_image(images[0], max_side=WORKING_SIDE), options.detail)
-            if len(images) == 1
-            else None
-        )
-        context = stack.enter_context(closing(image_context or model.prompt_context()))
-        prompt = model.prompts.read(
-            [*earlier, last], options.detail, image_context.picture() if image_context else None
-        )
+        images: list[ImageContext] = []
+        for source in sources:
+            image = model.open_image(load_image(source, max_side=WORKING_SIDE), options.detail)
+            images.append(stack.enter_context(closing(image)))
+            if len(sources) > 1:
+                image.release_pixels([View()])
+        context = images[0] if len(images) == 1 else stack.enter_context(closing(model.prompt_context()))
+        prompt = model.prompts.read([*earlier, last], [image.picture() for image in images])
         branch = context.begin(prompt)
         yield prompt
-        is_prose = not (form.schema or form.verbatim)
-        if image_context and not earlier and is_prose:
-            program = describe(image_context, options, profile)
+        if len(images) == 1 and not earlier and is_prose:
+            program = describe(images[0], options, profile)
         elif options.method in ("vcd", "icd", "m3id"):
             raise UsageError(f"{options.method} answers only a single message with one image, in prose")
-        elif not is_prose:
-            program = answer_verbatim(branch, model.prompts.vocabulary, options, form)
         else:
-            program = answer(branch, model.prompts.vocabulary, options)
+            profile = options.over(profile)
+            drafting = as_flb(options, profile) if options.method == "grounded" else options
+            vocabulary = model.prompts.vocabulary
+            program = (
+                answer(branch, vocabulary, drafting)
+                if is_prose
+                else answer_verbatim(branch, vocabulary, drafting, form)
+            )
+            if is_grounded and images:
+                program = checked_answer(program, images, options, profile, form.schema)
         yield from until(stack.enter_context(closing(model.run(program))), form.stop)

@@ -123,7 +123,9 @@ def test_a_conversation_about_two_pictures(captioner, reference):
     ]
     same = [{"role": "system", "content": "Be brief."}, asking(), {"role": "assistant", "content": "A cup."}]
     inputs = reference.inputs([*same, asking("And this one?\n")], [PHOTO, OTHER])
-    prompt = captioner._session.model.prompts.read(messages, "low")
+    model = captioner._session.model
+    pictures = [model.open_image(load_image(i), "low").picture() for m in messages for i in m.images]
+    prompt = model.prompts.read(messages, pictures)
     assert ids(reference, prompt.head, prompt.tail) == inputs["input_ids"][0].tolist()
     (logits,) = read(captioner._session.model, captioner._session.model.prompt_context().begin(prompt))
     assert difference(logits, reference.logits(inputs)[0]) < TOLERANCE

@@ -15,6 +15,7 @@ demo: .venv/demo-ready
 test: .venv/test-ready
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
+	$(BIN)/lint-imports --no-cache
 	$(BIN)/mypy
 	$(BIN)/pytest
 
@@ -22,7 +23,7 @@ test-slow: .venv/test-ready
 	$(BIN)/pytest -m slow
 
 test-arm: .venv/test-ready
-	$(BIN)/python -m benchmarks.arm
+	$(BIN)/python -m benchmarks arm
 
 dist: | $(BIN)/pip
 	$(PIP) install build

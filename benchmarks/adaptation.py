@@ -1,4 +1,4 @@
-"""Adaptation and its controls: `python -m benchmarks.adaptation tune|test LABELS SYNONYMS PHOTOS`.
+"""Adaptation and its controls: `python -m benchmarks adaptation tune|test LABELS SYNONYMS PHOTOS`.
 
 PHOTOS is how many. Captions that results/ already holds are kept.
 """

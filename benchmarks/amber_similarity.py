@@ -1,7 +1,7 @@
 """Rebuilds the table of similar words that stands in for spaCy in the AMBER scorer.
 
     pip install spacy && python -m spacy download en_core_web_lg
-    python -m benchmarks.amber_similarity AMBER/data/relation.json
+    python -m benchmarks amber_similarity AMBER/data/relation.json
 
 The official scorer treats two words as the same if spaCy's similarity is above 0.8. Both words always
 come from relation.json, so every such pair can be listed once.

@@ -1,4 +1,4 @@
-"""What each detail level buys: `python -m benchmarks.detail LABELS SYNONYMS PHOTOS`. PHOTOS is how many."""
+"""What each detail level buys: `python -m benchmarks detail LABELS SYNONYMS PHOTOS`. PHOTOS is how many."""
 
 import sys
 

@@ -1,4 +1,4 @@
-"""The evaluator and its rivals on true and false captions: `python -m benchmarks.evaluator COCO FEATURES`.
+"""The evaluator and its rivals on true and false captions: `python -m benchmarks evaluator COCO FEATURES`.
 
 COCO holds train.jsonl, tune.jsonl, test.jsonl and pairs.jsonl. FEATURES is the cache of `flb-edge train`.
 """
@@ -15,10 +15,10 @@ from numpy.typing import NDArray
 from benchmarks.common import publish
 from flb_edge.adapt.encoders import Encoders
 from flb_edge.adapt.evaluator import SHIPPED
-from flb_edge.adapt.examples import CaptionedPhotos, Example
 from flb_edge.adapt.features import FeatureStore
 from flb_edge.adapt.head import Head, Variant
-from flb_edge.adapt.training import Triplet, encode, train
+from flb_edge.adapt.training import Example, Triplet, encode, train
+from flb_edge.evaluation.training_data import CaptionedPhotos
 from flb_edge.store.catalogue import DEFAULT_ENCODER
 
 KINDS = {"object": ("_obj", "foil-it"), "attribute": ("_att", "plurals"), "relation": ("_rel", "relations")}

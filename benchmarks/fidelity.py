@@ -1,4 +1,4 @@
-"""What quantization and the patches cost: `python -m benchmarks.fidelity LABELS SYNONYMS`."""
+"""What quantization and the patches cost: `python -m benchmarks fidelity LABELS SYNONYMS`."""
 
 import sys
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""A folder with default settings, on each build in turn: `python -m benchmarks.folder_builds PHOTOS`."""
+"""A folder with default settings, on each build in turn: `python -m benchmarks folder_builds PHOTOS`."""
 
 import shutil
 import sys

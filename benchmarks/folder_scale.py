@@ -1,4 +1,4 @@
-"""Memory over 300 photos, and the time to recheck 100,000: `python -m benchmarks.folder_scale PHOTOS`."""
+"""Memory over 300 photos, and the time to recheck 100,000: `python -m benchmarks folder_scale PHOTOS`."""
 
 import json
 import subprocess

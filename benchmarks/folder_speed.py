@@ -1,4 +1,4 @@
-"""Photos a minute, as a folder and one by one on a warm model: `python -m benchmarks.folder_speed PHOTOS`."""
+"""Photos a minute, as a folder and one by one on a warm model: `python -m benchmarks folder_speed PHOTOS`."""
 
 import sys
 from functools import partial

@@ -1,4 +1,4 @@
-"""Seconds for a caption, grounded and plain greedy in turns: `python -m benchmarks.grounded_time PHOTOS`."""
+"""Seconds for a caption, grounded and plain greedy in turns: `python -m benchmarks grounded_time PHOTOS`."""
 
 import sys
 from statistics import mean

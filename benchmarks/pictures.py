@@ -1,4 +1,4 @@
-"""Downloads the test pictures of pictures.jsonl from GitHub: python -m benchmarks.pictures FOLDER"""
+"""Downloads the test pictures of pictures.jsonl from GitHub: python -m benchmarks pictures FOLDER"""
 
 import hashlib
 import io

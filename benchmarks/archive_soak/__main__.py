@@ -1,3 +1,5 @@
+"""Whether an archive survives runs that are killed: `python -m benchmarks archive_soak [KILLS]`."""
+
 import sys
 import tempfile
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""A 100-token caption from each program in turn, process start to exit: `python -m benchmarks.peers`."""
+"""A 100-token caption from each program in turn, process start to exit: `python -m benchmarks peers`."""
 
 import json
 from collections.abc import Callable

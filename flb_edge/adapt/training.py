@@ -1,18 +1,33 @@
 """Trains the evaluator's head on frozen features."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import NamedTuple
 
 import torch
 from torch.nn import functional
 
 from flb_edge.adapt.encoders import Features
-from flb_edge.adapt.examples import Example
 from flb_edge.adapt.features import FeatureStore
 from flb_edge.adapt.head import Design, Head, Variant
 
 EPOCHS = 4
 _BATCH, _LEARNING_RATE, _MARGIN = 32, 5e-4, 0.2
+
+
+@dataclass(frozen=True)
+class Example:
+    photo: Path
+    true: str
+    false: str
+    source: str  # the kind of change, or the set that the pair is from
+
+    def within(self, pieces: Callable[[str], list[str]]) -> "Example":
+        """Of captions too long for the encoder, the first pieces that differ."""
+        both = zip(pieces(self.true), pieces(self.false), strict=False)
+        true, false = max(both, key=lambda pair: pair[0] != pair[1])
+        return replace(self, true=true, false=false)
 
 
 class Triplet(NamedTuple):

@@ -37,8 +37,8 @@ def train(
     """
     from flb_edge.adapt import training
     from flb_edge.adapt.encoders import Encoders
-    from flb_edge.adapt.examples import CaptionedPhotos
     from flb_edge.adapt.features import FeatureStore
+    from flb_edge.evaluation.training_data import CaptionedPhotos
 
     if out.exists():
         raise UsageError(f"{out} exists, so it is left alone")

@@ -142,7 +142,7 @@ def captioned(album, kind):
 @posix_only
 @pytest.mark.skipif(not shutil.which("exiftool"), reason="needs ExifTool")
 def test_three_writers_that_are_killed_at_random_lose_nothing():
-    command = [sys.executable, "-m", "benchmarks.archive_soak", "40"]
+    command = [sys.executable, "-m", "benchmarks", "archive_soak", "40"]
     soak = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
     assert soak.returncode == 0 and "'kills': 40" in soak.stdout, soak.stdout + soak.stderr
 

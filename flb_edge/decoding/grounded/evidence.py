@@ -48,7 +48,7 @@ class Evidence:
 
     @property
     def features(self) -> dict[str, float]:
-        """The terms of a logistic regression. `python -m benchmarks.calibration` fits their weights."""
+        """The terms of a logistic regression. `python -m benchmarks calibration` fits their weights."""
         kind, later = self.claim.kind, "later_" * self.is_later
         found = {kind: 1.0, "later": float(self.is_later), "place": math.log1p(self.place)}
         if kind in ("reading", "name"):

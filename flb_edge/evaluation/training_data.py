@@ -1,32 +1,18 @@
-"""What the evaluator learns from: a photo, a true caption and a false one."""
+"""Reads captioned photos, and makes the evaluator's training examples from them."""
 
 import random
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from flb_edge.adapt.captions import sentences_of, tidy
 from flb_edge.adapt.negatives import Negatives
+from flb_edge.adapt.training import Example
 from flb_edge.collection.walk import Photo, find_photos
 from flb_edge.errors import InputError
 from flb_edge.evaluation.records import by_id, read_records, read_text
 from flb_edge.evaluation.scorers.labels import FILE_FIELDS, ID_FIELDS
 
 _CAPTION_FIELDS = ("captions", "caption", "text")
-
-
-@dataclass(frozen=True)
-class Example:
-    photo: Path
-    true: str
-    false: str
-    source: str  # the kind of change, or the set that the pair is from
-
-    def within(self, pieces: Callable[[str], list[str]]) -> "Example":
-        """Of captions too long for the encoder, the first pieces that differ."""
-        both = zip(pieces(self.true), pieces(self.false), strict=False)
-        true, false = max(both, key=lambda pair: pair[0] != pair[1])
-        return replace(self, true=true, false=false)
 
 
 class CaptionedPhotos:

@@ -1,0 +1,11 @@
+from .captioner import Captioner as Captioner
+from .conversation import Conversation as Conversation
+from .decoding.rules.boost import FirstLogitBoost as FirstLogitBoost
+from .engine.handler import FLBChatHandler as FLBChatHandler
+from .errors import Cancelled as Cancelled
+from .errors import FLBError as FLBError
+from .errors import InputError as InputError
+from .errors import UsageError as UsageError
+from .media.images import load_image as load_image
+from .results import Caption as Caption
+from .results import Reply as Reply

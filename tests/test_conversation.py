@@ -23,11 +23,18 @@ def test_later_turns_see_the_image_and_the_earlier_ones(smolvlm):
     chat.show(COFFEE)
     third = chat.ask("What is on the saucer?", max_tokens=20)
     assert "cat" in second.lower() and "cup" in third.text.lower()
-    assert (first.method, third.method) == (
-        "grounded",
-        "flb",
-    ) and third.prompt_tokens > first.prompt_tokens + 64
-    assert [message.text for message in chat.messages[1::2]] == [first.text, second, third.text]
+    fourth = chat.ask("How do both pictures differ?", max_tokens=20)
+    assert all((reply.method, reply.checked) == ("grounded", True) for reply in (first, third, fourth))
+    assert third.prompt_tokens < first.prompt_tokens + 64 < fourth.prompt_tokens  # the cat is back in view
+    assert [message.text for message in chat.messages[1::2]] == [first.text, second, third.text, fourth.text]
+
+
+def test_a_request_for_a_description_gets_the_newest_picture(smolvlm):
+    chat = smolvlm.chat(CAT)
+    chat.ask("What is this?", max_tokens=20)
+    chat.show(COFFEE)
+    described = chat.ask("Describe this image.", length="short").text
+    assert "cup" in described and "cat" not in described
 
 
 def test_each_image_is_encoded_once_and_each_reply_has_its_own_first_logit(tiny, monkeypatch):

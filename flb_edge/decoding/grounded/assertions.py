@@ -15,6 +15,9 @@ _ASKS_TO_READ = re.compile(
     r"headline|(?:the|all|any|what) text)\b"
 )
 _ASKS_WHAT_IS_THERE = re.compile(r"(?i)\b(?:list|label|tag|keyword|object|thing|item|see|what is|what's)s?\b")
+_ASKS_ABOUT = re.compile(
+    r"(?i).*\?$|(?:please )?(?:describe|identify|tell me about)(?: (?!in |with |as )\S+)+"
+)
 _SUPPOSES = re.compile(r"(?i)\b(?:can|could|would|should|will|may|might|if|typically|usually|often)\b")
 _ORDINALS = ("first", "second", "third", "fourth", "fifth", "sixth", "seventh", "eighth")
 _NTH_PICTURE = re.compile(
@@ -44,7 +47,10 @@ class Question:
         """The person, in "What is the person doing?". Only the first sentence with any such thing counts."""
         for sentence in sentences.split_sentences(self.text) if self.is_short else []:
             words = tag_words(sentence)
-            if things := [thing for thing in _named(sentence) if _determiner(thing, words) in _DEFINITE]:
+            definite = [thing for thing in _named(sentence) if _determiner(thing, words) in _DEFINITE]
+            # An instruction also has things that are in no picture: "Write it in the active voice".
+            about = _ASKS_ABOUT.match(sentence)
+            if things := [t for t in definite if is_person(t.name) or (about and t.start < about.end())]:
                 return things
         return []
 

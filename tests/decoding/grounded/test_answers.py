@@ -47,6 +47,9 @@ def test_a_false_premise_is_answered_as_one(prompt, said):
 
 def test_a_premise_that_nobody_could_see_is_not_refused():
     assert ask("What is the price?", "It is 4.", absent=["price"], kind="value").text == "It is 4."
+    for prompt in ("Write a line in the active voice.", "Describe the car in the active voice."):
+        assert ask(prompt, "A car waits.", absent=["voice"]).text == "A car waits."
+    assert ask("Describe the car.", "It is red.", absent=["car"]).text == "There is no car in the picture."
 
 
 @pytest.mark.parametrize(

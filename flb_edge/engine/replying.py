@@ -11,7 +11,7 @@ from flb_edge.decoding.messages import Message, about_the_newest
 from flb_edge.decoding.methods import as_flb, describe, plan_for
 from flb_edge.decoding.replies import answer, answer_verbatim
 from flb_edge.decoding.text.output_format import OutputFormat
-from flb_edge.decoding.text.stops import until
+from flb_edge.decoding.text.stops import ending_at, until
 from flb_edge.decoding.writing import Written
 from flb_edge.errors import InputError, UsageError
 from flb_edge.media.images import WORKING_SIDE, load_image
@@ -68,4 +68,5 @@ def reply(
             )
             if is_grounded and images:
                 program = checked_answer(program, images, options, profile, form.schema)
+        program = ending_at(program, form.stop, model.prompts.vocabulary)
         yield from until(stack.enter_context(closing(model.run(program))), form.stop)

@@ -2,9 +2,12 @@
 
 import json
 import re
+from collections import deque
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
+from itertools import pairwise
+from string import ascii_letters, digits, punctuation
 
 import numpy as np
 from llguidance import LLMatcher, LLTokenizer, TokenizerWrapper
@@ -15,10 +18,17 @@ from flb_edge.decoding.interface import Logits, Vocabulary
 from flb_edge.decoding.text import sentences
 from flb_edge.errors import InputError
 
+Mask = NDArray[np.bool_]  # over the vocabulary
 MAX_SCHEMA_CHARACTERS = 32_000
 _STRING = re.compile(r'"((?:[^"\\]|\\.)*)("|\\?$)')
 _WORDS_IN_A_STRING, _ITEMS_IN_A_LIST = 50, 20
 _TOKENS_TO_CLOSE_A_FIELD = 14  # its name, a few words and the punctuation
+_TOKENS_FOR_A_FORMAT = 30  # a date or a UUID takes nearly one for each character
+_CHARACTERS_IN_A_TOKEN = 3
+_CHARACTERS_IN_A_FORMAT = 100  # an address that is still open by now was never going to close
+_CHARACTERS_IN_A_WORD, _CHARACTERS_IN_A_SENTENCE = 12, 40
+_NUMBER = re.compile(r"(?<![\d.eE+-])-?[\d.]{1,12}$")  # one that is not yet absurdly long
+_STATES_SEARCHED = 24
 
 
 def grammar_for(schema: str) -> str:
@@ -38,7 +48,7 @@ class SchemaMask:
 
     def __init__(self, schema: str, vocabulary: Vocabulary, cap: int) -> None:
         self._vocabulary = vocabulary
-        self._late = min(0.7 * cap, cap - _TOKENS_TO_CLOSE_A_FIELD * _count_fields(schema))
+        self._late = min(0.7 * cap, cap - _tokens_to_close(json.loads(schema)))
         self._tokens = _tokens_of(vocabulary)
         self._matcher = LLMatcher(self._tokens.tokenizer, grammar_for(schema), log_level=0)
 
@@ -47,27 +57,69 @@ class SchemaMask:
         legal = np.frombuffer(self._matcher.compute_logit_bias(), np.uint8)[: len(logits)] > 0
         if self._matcher.is_error():
             raise InputError("the JSON schema is too complex to follow")
-        for preferred in self._preferences(tokens):
+        for preferred in self._preferences(tokens, legal):
             if (legal & preferred).any():
                 legal &= preferred
         return np.where(legal, logits, np.float32(-np.inf))
 
-    def _preferences(self, tokens: Sequence[int]) -> Iterator[NDArray[np.bool_]]:
+    def _preferences(self, tokens: Sequence[int], legal: Mask) -> Iterator[Mask]:
         """When it is time, the tokens that end the string, list or object in hand."""
-        text, is_late, loops = (
-            self._vocabulary.decode(tokens),
-            len(tokens) >= self._late,
-            looped_tokens(tokens),
-        )
-        strings = _STRING.findall(text)
-        items = re.split(r"[][{}]", _STRING.sub("", text))[-1].count(",")
-        if must_end := is_late or loops or items >= _ITEMS_IN_A_LIST:
+        text, is_late = self._vocabulary.decode(tokens), len(tokens) >= self._late
+        loops = bool(looped_tokens(tokens))
+        strings, items = _STRING.findall(text), _items_of_open_list(text)
+        long_items = [item for item in items if len(item) > 2 * _CHARACTERS_IN_A_WORD]
+        is_list_spent = len(items) >= _ITEMS_IN_A_LIST or len(set(long_items)) < len(long_items)
+        if must_end := is_late or loops or is_list_spent:
             yield ~self._tokens.padding
         if strings and strings[-1][1] != '"':
-            if loops or _is_enough(strings[-1][0], 3 if is_late else _WORDS_IN_A_STRING):
+            yield from self._ending_a_string(strings[-1][0], legal, is_late, loops)
+        elif must_end and (legal & self._tokens.brackets).any():
+            # A bracket must not make 2 of 25.
+            yield self._tokens.brackets | (self._tokens.digits & bool(_NUMBER.search(text)))
+
+    def _ending_a_string(self, string: str, legal: Mask, is_late: bool, loops: bool) -> Iterator[Mask]:
+        characters = self._tokens.characters
+        if not legal[characters].all():  # it has a format or a pattern, or is one of a few
+            if loops or len(string) >= (2 * _CHARACTERS_IN_A_WORD if is_late else _CHARACTERS_IN_A_FORMAT):
                 yield self._tokens.quote
-        elif must_end:
-            yield self._tokens.brackets
+                yield np.isin(np.arange(len(legal)), self._way_out()[:1])
+            return
+        # What its maxLength leaves.
+        room = self._matcher.validate_tokens(characters[:1] * _CHARACTERS_IN_A_SENTENCE)
+        is_full = room < _CHARACTERS_IN_A_SENTENCE and sentences.ends_sentence(string)
+        if loops or is_full or _is_enough(string, 3 if is_late else _WORDS_IN_A_STRING):
+            yield self._tokens.quote
+        elif room < _CHARACTERS_IN_A_WORD and len(string) > _CHARACTERS_IN_A_SENTENCE:
+            yield ~self._tokens.new_word
+
+    def _way_out(self) -> list[int]:
+        """The fewest characters after which the string may close, or else those that lead furthest."""
+        queue, seen = deque([(self._matcher, list[int]())]), {self._matcher.compute_bitmask()}
+        while queue and len(seen) < _STATES_SEARCHED:
+            matcher, path = queue.popleft()
+            if matcher.validate_tokens([self._tokens.bare_quote]):
+                break
+            for character in self._tokens.characters:
+                if matcher.validate_tokens([character]):
+                    (after := matcher.deep_copy()).consume_token(character)
+                    if (state := after.compute_bitmask()) not in seen:
+                        seen.add(state)
+                        queue.append((after, [*path, character]))
+        return path
+
+
+def _items_of_open_list(text: str) -> list[str]:
+    """Of the innermost list that is not closed yet, those that are whole."""
+    containers: list[tuple[str, list[int]]] = []  # each one's bracket, and where its items start
+    for mark in re.finditer(rf"{_STRING.pattern}|[][{{}},]", text):
+        if mark[0] in "[{":
+            containers.append((mark[0], [mark.end()]))
+        elif mark[0] in "]}":
+            containers.pop()
+        elif mark[0] == ",":
+            containers[-1][1].append(mark.end())
+    starts = next((starts for bracket, starts in reversed(containers) if bracket == "["), [])
+    return [text[start:end].strip() for start, end in pairwise(starts)]
 
 
 def follows(schema: str, text: str) -> bool:
@@ -82,22 +134,27 @@ def _is_enough(text: str, words: int) -> bool:
     return is_whole or count >= 2 * words
 
 
-def _count_fields(schema: str) -> int:
-    def count(node: object) -> int:
-        if isinstance(node, dict):
-            own = node.get("properties")
-            return (len(own) if isinstance(own, dict) else 0) + sum(map(count, node.values()))
-        return sum(map(count, node)) if isinstance(node, list) else 0
-
-    return count(json.loads(schema))
+def _tokens_to_close(node: object) -> int:
+    """About how many the shortest answer to a schema takes."""
+    if not isinstance(node, dict):
+        return sum(map(_tokens_to_close, node)) if isinstance(node, list) else 0
+    fields, least, items = (node.get(name) for name in ("properties", "minLength", "minItems"))
+    own = _TOKENS_TO_CLOSE_A_FIELD * len(fields) if isinstance(fields, dict) else 0
+    own += least // _CHARACTERS_IN_A_TOKEN if isinstance(least, int) else 0
+    own += _TOKENS_FOR_A_FORMAT * any(isinstance(node.get(name), str) for name in ("format", "pattern"))
+    return own + sum(map(_tokens_to_close, node.values())) * (max(1, items) if isinstance(items, int) else 1)
 
 
 @dataclass(frozen=True)
 class _Tokens:
     tokenizer: LLTokenizer
-    quote: NDArray[np.bool_]
-    brackets: NDArray[np.bool_]
-    padding: NDArray[np.bool_]  # white space, or a quote with the comma that would carry a list on
+    characters: list[int]  # those that spell one character, and need no escape
+    bare_quote: int
+    quote: Mask
+    brackets: Mask
+    digits: Mask
+    new_word: Mask
+    padding: Mask  # white space, or an item's end with the comma that would carry a list on
 
 
 @lru_cache(maxsize=1)
@@ -112,9 +169,19 @@ def _tokens_of(vocabulary: Vocabulary) -> _Tokens:
         def __call__(self, text: bytes) -> list[int]:
             return vocabulary.encode_after(text.decode(errors="ignore"))
 
+    alone = {piece: token for token, piece in enumerate(pieces) if len(piece) == 1}
+    spelling = (ascii_letters + digits + punctuation + " ").replace('"', "").replace("\\", "")
+
+    def matching(pattern: bytes) -> Mask:
+        return np.array([found is not None for found in map(re.compile(pattern).search, pieces)])
+
     return _Tokens(
         LLTokenizer(TokenizerWrapper(Tokenizer())),
-        np.array([piece[:1] == b'"' for piece in pieces]),
-        np.array([piece[:1] in (b"]", b"}") for piece in pieces]),
-        np.array([piece.isspace() or b'",' in piece for piece in pieces]),
+        characters=[alone[each] for each in map(str.encode, spelling) if each in alone],
+        bare_quote=alone[b'"'],
+        quote=matching(rb'^"'),
+        brackets=matching(rb"^[]}]"),
+        digits=matching(rb"^[\d.]+\Z"),
+        new_word=matching(rb"^\s"),
+        padding=matching(rb'^\s+\Z|["}\]],'),
     )

@@ -31,6 +31,7 @@ def chat(paths: tuple[Path, ...], system: str | None, as_json: bool, **given: An
     """Talk about one or more images. Each line of stdin is a question."""
     from flb_edge.conversation import Conversation
     from flb_edge.decoding.messages import Message
+    from flb_edge.decoding.text.languages import in_english
     from flb_edge.media.images import load_photo
     from flb_edge.runtime.session import Session
 
@@ -41,7 +42,8 @@ def chat(paths: tuple[Path, ...], system: str | None, as_json: bool, **given: An
         def reply(
             messages: Sequence[Message], options: CaptionOptions, _: bool
         ) -> Generator[object, None, None]:
-            return model.run(partial(Session.reply, messages=messages, options=options))
+            english, _warning = in_english(messages, model.files.name)  # which it has logged
+            return model.run(partial(Session.reply, messages=english, options=options))
 
         conversation = Conversation(reply, images, system)
         for line in _lines():

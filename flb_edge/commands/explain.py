@@ -17,6 +17,7 @@ from flb_edge.options import CaptionOptions, Length
 
 if TYPE_CHECKING:
     from flb_edge.decoding.writing import Written
+    from flb_edge.runtime.explanation import Explanation
 
 
 @click.command()
@@ -29,7 +30,7 @@ if TYPE_CHECKING:
 @shared.model_options
 @shared.json_option
 def explain(path: str, html: Path | None, as_json: bool, **given: Any) -> None:
-    """Show a photo's plain and grounded captions side by side, and why they differ."""
+    """Show a photo's caption beside what the model writes by itself, and why they differ."""
     from dataclasses import asdict
 
     from flb_edge import pages
@@ -47,34 +48,37 @@ def explain(path: str, html: Path | None, as_json: bool, **given: Any) -> None:
     if as_json:
         print_json({"file": path, **asdict(found)})
     else:
-        _print_side_by_side(found.plain, found.grounded)
+        _print_side_by_side(found)
     if html:
-        photo = pages.data_url(load_image(image, max_side=640))
+        photo = pages.data_url(load_image(image, max_side=pages.PHOTO_SIDE))
         write_page(
             html, pages.render("explanation.html", file=Path(path).name, image=photo, explanation=found)
         )
 
 
-def _print_side_by_side(plain: "Written", grounded: "Written") -> None:
+def _print_side_by_side(found: "Explanation") -> None:
     width = max(20, min(60, (shutil.get_terminal_size().columns - 3) // 2))
-    for left, right in zip_longest(_column(plain, width), _column(grounded, width), fillvalue=""):
+    marked = "".join(f"[{text}]" if is_boosted else text for text, is_boosted in found.stretches)
+    heading = "WITH CHECKING" if found.grounded.checked else "COULD NOT BE CHECKED"
+    ours = [heading, *_column(marked, found, found.grounded, width)]
+    plain = ["THE MODEL BY ITSELF", *_column(found.plain.text, found, found.plain, width)]
+    for left, right in zip_longest(ours, plain, fillvalue=""):
         click.echo(f"{left:<{width}}   {right}".rstrip())
-    if any(piece.instead_of for piece in grounded.pieces):
-        click.echo("\n[chosen|displaced] marks each token that the boost changed.")
-    if grounded.dropped:
-        click.echo("\nTaken back:")
-    for dropped in grounded.dropped:
-        click.echo(printable(f"  {dropped.text} ({dropped.why})"))
+    for note in found.notes:
+        click.echo("\n" + textwrap.fill(note, 2 * width + 3))
+    if found.grounded.dropped:
+        click.echo("\nLeft out of the checked caption:")
+    for dropped in found.grounded.dropped:
+        click.echo(f"  {printable(dropped.text)}\n    {printable(found.reason(dropped))}")
 
 
-def _column(written: "Written", width: int) -> list[str]:
-    marked = "".join(
-        f"{' ' * piece.text.startswith(' ')}[{piece.text.strip()}|{piece.instead_of}]"
-        if piece.instead_of
-        else piece.text
-        for piece in written.pieces
-    )
+def _column(text: str, found: "Explanation", written: "Written", width: int) -> list[str]:
+    from flb_edge.runtime.explanation import percent
+
     objects = [
-        f"{sighting.confidence:.2f}  {printable(sighting.name)}"[:width] for sighting in written.objects
+        f"{percent(each.confidence):>4}  {printable(each.name)}{', doubtful' * (each.confidence < mark)}"[
+            :width
+        ]
+        for each, mark in found.with_pass_marks(written)
     ]
-    return [written.method.upper(), *textwrap.wrap(printable(marked or written.text), width), "", *objects]
+    return [*textwrap.wrap(printable(text), width), "", *objects]

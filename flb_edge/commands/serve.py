@@ -11,12 +11,17 @@ from flb_edge.options import CaptionOptions, Length
 
 
 @click.command()
-@click.option("--host", default="127.0.0.1", show_default=True, help="Any but loopback needs an API key.")
+@click.option(
+    "--host", default="127.0.0.1", show_default=True, help="Any but loopback needs a key or --allow-client."
+)
 @click.option("--port", type=click.IntRange(0, 65535), default=8351, show_default=True)
 @click.option(
     "--api-key", envvar="FLB_EDGE_API_KEY", show_envvar=True, help="Clients send it as a bearer token."
 )
 @click.option("--allow-host", multiple=True, metavar="NAME", help="A further name that clients call us by.")
+@click.option(
+    "--allow-client", multiple=True, metavar="ADDRESS", help="An IP address or network that needs no key."
+)
 @click.option("--allow-origin", multiple=True, metavar="URL", help="A site whose pages may call us.")
 @click.option(
     "--idle",
@@ -24,19 +29,29 @@ from flb_edge.options import CaptionOptions, Length
     metavar="SECONDS",
     help="Unload the model when unused for so long.",
 )
+@click.option(
+    "--max-images",
+    type=click.IntRange(1),
+    default=16,
+    show_default=True,
+    help="Of a request with more, the model reads those that differ.",
+)
 @click.option("--length", type=shared.choice(Length), help="For requests that name none.")
 @shared.conversation_options
 @shared.decoding_options
 @shared.model_options
-def serve(host: str, port: int, idle: float | None, **given: Any) -> None:
+def serve(host: str, port: int, idle: float | None, max_images: int, **given: Any) -> None:
     """Serve the OpenAI and Ollama APIs, and a page to try them."""
     try:
         from flb_edge.server import running
+        from flb_edge.server.exchange import Service
         from flb_edge.server.guard import Access
     except ImportError as error:
         raise FLBError("serving needs the serve extra: install flb-edge[serve]") from error
 
     options = shared.settings_from(CaptionOptions, given)
-    access = Access(host, given["api_key"], given["allow_host"], given["allow_origin"])
+    access = Access(host, given["api_key"], given["allow_host"], given["allow_origin"], given["allow_client"])
     with running.listen(host, port) as listener, shared.open_model(given) as model:
-        running.serve(listener, model, options, access, idle, announce=tell)
+        running.serve(
+            listener, model, Service(model.files.name, options, max_images), access, idle, announce=tell
+        )

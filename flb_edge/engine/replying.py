@@ -68,5 +68,6 @@ def reply(
             )
             if is_grounded and images:
                 program = checked_answer(program, images, options, profile, form.schema)
-        program = ending_at(program, form.stop, model.prompts.vocabulary)
+        if is_prose:
+            program = ending_at(program, form.stop, model.prompts.vocabulary)
         yield from until(stack.enter_context(closing(model.run(program))), form.stop)

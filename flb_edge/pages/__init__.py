@@ -6,6 +6,10 @@ import io
 import jinja2
 from PIL import Image
 
+from flb_edge.runtime.explanation import percent
+
+PHOTO_SIDE = 640
+
 
 def render(template: str, **values: object) -> str:
     environment = jinja2.Environment(
@@ -15,6 +19,7 @@ def render(template: str, **values: object) -> str:
         trim_blocks=True,
         lstrip_blocks=True,
     )
+    environment.filters["percent"] = percent
     return environment.get_template(template).render(values)
 
 

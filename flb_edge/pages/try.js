@@ -1,12 +1,9 @@
-// Whatever the model or a file says goes in as text nodes, never as markup.
+// What the model or a file says goes in as text. The only markup is the comparison, which the server escapes.
 const byId = (id) => document.getElementById(id);
-let photo, request;
+const show = (id, shown = true) => (byId(id).hidden = !shown);
+let photo, requests, retry;
 
-function element(tag, properties, ...children) {
-  const node = Object.assign(document.createElement(tag), properties);
-  node.append(...children);
-  return node;
-}
+class Refusal extends Error {}
 
 function report(message, failed = false) {
   byId("status").textContent = message;
@@ -23,76 +20,119 @@ async function* jsonLines(response) {
   }
 }
 
-function objectTable(objects) {
-  const row = (tag, ...cells) => element("tr", {}, ...cells.map((cell) => element(tag, {}, cell)));
-  const rows = objects.map(({ name, confidence }) =>
-    row("td", name, element("meter", { value: confidence, low: 0.5, optimum: 1 }), confidence.toFixed(2)));
-  return rows.length ? [element("table", {}, row("th", "Object", "Confidence", ""), ...rows)] : [];
+// Sends the photo, and gives the first line of the answer that is not a piece of text.
+async function send(path, signal, onText) {
+  const key = byId("key").value.trim();
+  // A header holds bytes, and the server compares the key's UTF-8.
+  const headers = key ? { Authorization: `Bearer ${String.fromCharCode(...new TextEncoder().encode(key))}` } : {};
+  const url = `${path}?stream=${Boolean(onText)}&length=${byId("length").value}`;
+  const response = await fetch(url, { method: "POST", body: photo, headers, signal });
+  show("login", response.status === 401);
+  if (response.status === 401) {
+    byId("key").select();
+    throw new Refusal(key ? "That key is wrong. Try again." : "This server needs its API key.");
+  }
+  for await (const event of jsonLines(response)) {
+    signal.throwIfAborted();
+    if (event.error) throw new Refusal(`${photo.name}: ${event.error}`);
+    if (event.text === undefined) return event;
+    onText(event.text);
+  }
+  throw new Error("the answer was cut short");
 }
 
-function section(title, paragraphs) {
-  return paragraphs.length ? [element("h2", {}, title), ...paragraphs.map((p) => element("p", {}, ...p))] : [];
-}
-
-function showExplanation({ plain, grounded }) {
-  const marked = ({ text, instead_of }) =>
-    instead_of ? element("mark", { className: "changed", title: `instead of ${instead_of}` }, text) : text;
-  const why = ({ reason, object }) => (object ? `${reason}: ${object.name}, ${object.confidence.toFixed(2)}` : reason);
-  const changed = grounded.pieces.filter((piece) => piece.instead_of);
-  byId("method").textContent = grounded.method;
-  if (grounded.pieces.length) byId("grounded").replaceChildren(...grounded.pieces.map(marked));
-  byId("plain-details").replaceChildren(...objectTable(plain.objects));
-  byId("grounded-details").replaceChildren(
-    ...objectTable(grounded.objects),
-    ...section("Changed by the boost", changed.map((piece) => [marked(piece), ` instead of ${piece.instead_of}`])),
-    ...section("Taken back", grounded.dropped.map((dropped) =>
-      [element("del", {}, dropped.text), " ", element("span", { className: "quiet" }, why(dropped))])),
-  );
+function fail(error, again) {
+  const lost = "The connection to the server was lost. Check that flb-edge serve is running, then press Retry.";
+  report(error instanceof Refusal ? error.message : lost, true);
+  retry = again;
+  show("retry", byId("login").hidden);
 }
 
 async function caption() {
   if (!photo) return;
-  request?.abort();
-  const { signal } = (request = new AbortController());
-  for (const id of ["grounded", "plain", "grounded-details", "plain-details"]) byId(id).replaceChildren();
-  byId("results").hidden = true;
+  requests?.abort();
+  const { signal } = (requests = new AbortController());
+  for (const id of ["result", "copy", "retry", "why"]) show(id, false);
+  for (const id of ["caption", "comparison"]) byId(id).replaceChildren();
+  byId("result").classList.remove("unfinished");
+  byId("copy").textContent = "Copy";
+  byId("why").open = false;
   report("Looking…");
   try {
-    const headers = byId("key").value ? { Authorization: `Bearer ${byId("key").value}` } : {};
-    const url = `explain?stream=true&length=${byId("length").value}`;
-    const response = await fetch(url, { method: "POST", body: photo, headers, signal });
-    if (response.status === 401) byId("key-row").hidden = false;
-    for await (const event of jsonLines(response)) {
-      if (signal.aborted) return;
-      if (event.error) throw new Error(event.error);
-      byId("results").hidden = false;
-      if (!event.side) {
-        showExplanation(event);
-        return report(`${photo.name}, by ${event.model}`);
-      }
-      byId(event.side).append(event.text);
+    await preview(signal);
+    const whole = await send("caption", signal, (text) => {
+      show("result");
+      byId("caption").append(text);
       report("Writing…");
-    }
-    throw new Error("the server stopped before it had finished");
+    });
+    byId("caption").textContent = byId("photo").alt = whole.caption;
+    for (const id of ["result", "copy", "why"]) show(id);
+    report(`Written by ${whole.model}, and ${whole.checked ? "" : "not "}checked against the photo.`);
   } catch (error) {
-    if (!signal.aborted) report(error.message, true);
+    if (signal.aborted) return;
+    byId("result").classList.add("unfinished");
+    fail(error, caption);
   }
+}
+
+async function preview(signal) {
+  try {
+    await byId("photo").decode();
+  } catch {
+    signal.throwIfAborted();
+    // Most browsers cannot show HEIC or TIFF.
+    byId("photo").src = (await send("page/preview", signal)).image;
+  }
+  show("photo");
+}
+
+async function compare() {
+  if (!byId("why").open || byId("comparison").hasChildNodes()) return;
+  const { signal } = requests;
+  byId("comparison").textContent = "Comparing…";
+  try {
+    byId("comparison").innerHTML = (await send("page/comparison", signal)).html;
+  } catch (error) {
+    if (signal.aborted) return;
+    byId("comparison").replaceChildren();
+    fail(error, compareAgain);
+  }
+}
+
+function compareAgain() {
+  report("");
+  show("retry", false);
+  byId("why").open = true;
+  compare();
+}
+
+async function copy() {
+  getSelection().selectAllChildren(byId("caption"));
+  // Over plain HTTP from another machine, as on a phone, there is no clipboard API.
+  const copied = await navigator.clipboard?.writeText(byId("caption").textContent).then(() => true, () => false);
+  byId("copy").textContent = copied || document.execCommand("copy") ? "Copied" : "Selected: press Ctrl+C";
 }
 
 function choose(file) {
   if (!file) return;
   photo = file;
   URL.revokeObjectURL(byId("photo").src);
-  Object.assign(byId("photo"), { src: URL.createObjectURL(file), hidden: false });
+  Object.assign(byId("photo"), { src: URL.createObjectURL(file), alt: "", hidden: true });
   caption();
 }
 
-byId("photo").onerror = () => (byId("photo").hidden = true); // most browsers cannot show HEIC or TIFF
 byId("file").onchange = (event) => {
   choose(event.target.files[0]);
   event.target.value = ""; // or choosing the same file again would do nothing
 };
-byId("length").onchange = byId("key").onchange = caption;
+byId("login").onsubmit = (event) => {
+  event.preventDefault();
+  retry();
+};
+byId("retry").onclick = () => retry();
+byId("length").onchange = caption;
+byId("why").ontoggle = compare;
+byId("copy").onclick = copy;
 document.onpaste = (event) => choose(event.clipboardData.files[0]);
 document.ondragover = document.ondragleave = document.ondrop = (event) => {
   event.preventDefault();

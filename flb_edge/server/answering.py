@@ -28,8 +28,8 @@ class Answering:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         request = Request(scope, receive)
         try:
-            with self._worker.place(), suppress(ClientDisconnect):
-                exchange = await self._read(request, await _read_body(request))
+            with self._worker.place() as hold, suppress(ClientDisconnect):
+                exchange = await self._read(request, await _read_body(request, hold))
                 answer = asyncio.ensure_future(self._answer(exchange, request, send))
                 hang_up = asyncio.ensure_future(receive())  # after the body, nothing else can arrive
                 try:
@@ -80,7 +80,7 @@ async def _stream(
         yield exchange.failure(error_body(path, _reported(error)))
 
 
-async def _read_body(request: Request) -> bytes:
+async def _read_body(request: Request, hold: Callable[[int], None]) -> bytes:
     too_large = Refusal(413, f"the request is too large: the limit is {limits.BODY_BYTES >> 20} MiB")
     if int(request.headers.get("content-length", 0)) > limits.BODY_BYTES:
         raise too_large
@@ -91,6 +91,7 @@ async def _read_body(request: Request) -> bytes:
             body += chunk
             if len(body) > limits.BODY_BYTES:
                 raise too_large
+            hold(len(chunk))
         return bytes(body)
 
     try:

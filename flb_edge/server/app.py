@@ -3,6 +3,7 @@
 from collections.abc import Awaitable, Callable
 from importlib.metadata import version
 from importlib.resources import files
+from typing import get_args
 
 from starlette.applications import Starlette
 from starlette.concurrency import run_in_threadpool
@@ -16,11 +17,12 @@ from starlette.routing import Route
 from starlette.types import ASGIApp, Message
 
 from flb_edge import pages
+from flb_edge.decoding.methods import length_for
 from flb_edge.errors import InputError
-from flb_edge.options import CaptionOptions
+from flb_edge.options import Length
 from flb_edge.server import native, ollama, openai
 from flb_edge.server.answering import Answering
-from flb_edge.server.exchange import Exchange, Json, read_json
+from flb_edge.server.exchange import Exchange, Json, Service, read_json
 from flb_edge.server.guard import Access, Guard
 from flb_edge.server.limits import Refusal, error_response, json_response
 from flb_edge.server.worker import Worker
@@ -29,19 +31,17 @@ from flb_edge.store.gguf_files import ModelFiles
 _PAGE_HEADERS = {"Content-Security-Policy": "frame-ancestors 'none'", "X-Content-Type-Options": "nosniff"}
 
 
-def build_app(
-    worker: Worker, model: ModelFiles, context: int, defaults: CaptionOptions, access: Access
-) -> ASGIApp:
-    def chatting(kind: Callable[[Json, CaptionOptions, str], Exchange]) -> Answering:
+def build_app(worker: Worker, model: ModelFiles, context: int, service: Service, access: Access) -> ASGIApp:
+    def chatting(kind: Callable[[Json, Service], Exchange]) -> Answering:
         def read(request: Request, body: bytes) -> Awaitable[Exchange]:
-            return run_in_threadpool(lambda: kind(read_json(body), defaults, model.name))
+            return run_in_threadpool(lambda: kind(read_json(body), service))
 
         return Answering(worker, read)
 
     def uploading(kind: type[native.Captioning]) -> Answering:
         async def read(request: Request, body: bytes) -> Exchange:
             name, image, settings = await _read_upload(request, body)
-            return await run_in_threadpool(kind, name, image, settings, defaults)
+            return await run_in_threadpool(kind, name, image, settings, service)
 
         return Answering(worker, read)
 
@@ -50,9 +50,13 @@ def build_app(
         state = {"loaded": device is not None, "device": device, "requests": worker.requests}
         return json_response({"status": "ok", **state})
 
+    async def running(request: Request) -> Response:
+        return json_response(ollama.running_models(ollama_card, context, worker.device))
+
     openai_card, ollama_card = openai.model_card(model.name, context), ollama.model_card(model, context)
     props = {"modalities": {"vision": True}, "default_generation_settings": {"n_ctx": context}}
-    page, script = pages.render("try.html"), (files(pages) / "try.js").read_bytes()
+    page = pages.render("try.html", lengths=get_args(Length), length=length_for(service.defaults))
+    script = (files(pages) / "try.js").read_bytes()
     routes = [
         Route("/v1/chat/completions", chatting(openai.ChatCompletion), methods=["POST"]),
         Route("/v1/responses", chatting(openai.Response), methods=["POST"]),
@@ -60,6 +64,9 @@ def build_app(
         Route("/api/chat", chatting(ollama.Chat), methods=["POST"]),
         Route("/caption", uploading(native.Captioning), methods=["POST"]),
         Route("/explain", uploading(native.Explaining), methods=["POST"]),
+        Route("/page/comparison", uploading(native.Comparing), methods=["POST"]),
+        Route("/page/preview", uploading(native.Previewing), methods=["POST"]),
+        Route("/api/ps", running),
         Route("/health", health),
         Route("/readyz", health),
         _fixed("/v1/models", json_response({"object": "list", "data": [openai_card]})),
@@ -67,6 +74,7 @@ def build_app(
         _fixed("/props", json_response(props)),
         _fixed("/api/tags", json_response({"models": [ollama_card]})),
         _fixed("/api/show", json_response(ollama_card), "POST"),
+        _fixed("/api/pull", json_response({"status": "success"}), "POST"),  # every name is already served
         _fixed("/api/version", json_response({"version": version("flb-edge")})),
         _fixed("/", Response(page, 200, _PAGE_HEADERS, "text/html")),
         _fixed("/page.js", Response(script, 200, _PAGE_HEADERS, "text/javascript")),

@@ -2,12 +2,14 @@
 
 import json
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
-from dataclasses import replace
+from collections.abc import Generator, Mapping, Sequence
+from contextlib import closing
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, TypeVar, cast
 
-from flb_edge.decoding.messages import read_messages
+from flb_edge.decoding.messages import Message, read_messages
+from flb_edge.decoding.text.languages import in_english
 from flb_edge.decoding.text.output_format import OutputFormat
 from flb_edge.decoding.text.schema import grammar_for
 from flb_edge.engine.replying import check_length
@@ -16,11 +18,17 @@ from flb_edge.options import MAX_SEED, CaptionOptions
 from flb_edge.results import Reply
 from flb_edge.runtime.session import Session
 from flb_edge.runtime.supervisor import Job
+from flb_edge.server.frames import count_images, fitted
+from flb_edge.server.json_examples import schema_shown_in
 from flb_edge.server.limits import check_images, served
 
 Json = dict[str, Any]
 Value = TypeVar("Value")
 ANY_OBJECT = {"type": "object"}
+_DETAILS = (
+    *("method", "checked", "device", "objects", "dropped"),
+    *("finish_reason", "images_received", "images_used", "warning"),
+)
 _KINDS: dict[type, str] = {
     str: "text",
     int: "a whole number",
@@ -28,6 +36,31 @@ _KINDS: dict[type, str] = {
     bool: "true or false",
     dict: "an object",
 }
+
+
+@dataclass(frozen=True)
+class Service:
+    """What the server was started with."""
+
+    model: str
+    defaults: CaptionOptions
+    max_images: int
+
+
+@dataclass(frozen=True)
+class ServedReply(Reply):
+    images_received: int = 0
+    images_used: int = 0
+    warning: str | None = None
+
+    @property
+    def is_cut_off(self) -> bool:
+        return self.finish_reason != "stop"
+
+    def details(self) -> Json:
+        """What the client's own format has no place for."""
+        known = self.as_json()
+        return {"flb_edge": {name: known[name] for name in _DETAILS}}
 
 
 class Exchange(ABC):
@@ -91,21 +124,46 @@ def options_from(
 
 
 def reply_job(
-    messages: object, options: CaptionOptions, schema: Json | None, stop: object, streams: bool
+    messages: object,
+    service: Service,
+    options: CaptionOptions,
+    schema: Json | None,
+    stop: object,
+    streams: bool,
 ) -> Job[object]:
     """Refuses whatever can be refused without waiting for the model."""
     read = read_messages(messages)
     check_length(read)
     check_images([image for message in read for image in message.images if isinstance(image, bytes)])
+    read, warning = in_english(read, service.model)
     stops: list[Any] = stop if isinstance(stop, list) else [stop]
-    form = OutputFormat(
-        None if schema is None else json.dumps(schema), tuple(s for s in stops if s not in (None, ""))
-    )
-    if form.schema is not None:
-        grammar_for(form.schema)
-    return partial(Session.reply, messages=read, options=options, streaming=streams, form=form)
+    form = OutputFormat(None, tuple(s for s in stops if s not in (None, "")))
+    if schema == ANY_OBJECT:
+        schema = (
+            schema_shown_in("\n".join(m.text for m in read if m.role == "system" or m is read[-1])) or schema
+        )
+    if schema is not None:
+        # PhotoPrism stops at a blank line, which would only cut the JSON short.
+        form = OutputFormat(json.dumps(schema), tuple(s for s in form.stop if s.strip()))
+        grammar_for(json.dumps(schema))
+    return partial(_reply, read, service.max_images, options, streams, form, warning)
 
 
-def how_it_was_made(reply: Reply) -> Json:
-    details = reply.as_json()
-    return {"flb_edge": {name: details[name] for name in ("method", "device", "objects", "dropped")}}
+def _reply(
+    messages: Sequence[Message],
+    max_images: int,
+    options: CaptionOptions,
+    streams: bool,
+    form: OutputFormat,
+    warning: str | None,
+    session: Session,
+) -> Generator[object, None, None]:
+    used = fitted(session, messages, max_images, options.detail)
+    notes: Json = {
+        "images_received": count_images(messages),
+        "images_used": count_images(used),
+        "warning": warning,
+    }
+    with closing(session.reply(used, options, streams, form)) as events:
+        for event in events:
+            yield ServedReply(**vars(event) | notes) if isinstance(event, Reply) else event

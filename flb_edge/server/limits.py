@@ -9,10 +9,11 @@ from flb_edge.errors import FLBError, InputError, UsageError
 from flb_edge.media.images import count_pixels
 from flb_edge.options import CaptionOptions
 
-BODY_BYTES = 32 * 2**20
-UPLOAD_SECONDS = 30
-IMAGES = 16
-PIXELS = 64_000_000
+BODY_BYTES = 96 * 2**20  # a phone's largest photo, in base64
+HELD_BYTES = 3 * BODY_BYTES  # all bodies in hand
+UPLOAD_SECONDS = 60
+IMAGES = 128
+PIXELS = 1_000_000_000  # of all a request's images
 REQUESTS = 9  # the one being answered, and those waiting or still arriving
 _RETRY_SECONDS = 5
 _OPENAI_TYPES = {
@@ -32,12 +33,14 @@ class Refusal(FLBError):
 def check_images(images: Sequence[bytes]) -> None:
     if len(images) > IMAGES:
         raise Refusal(413, f"too many images: {len(images)}, and the limit is {IMAGES}")
+    pixels = 0
     for number, image in enumerate(images, 1):
         try:
-            if count_pixels(image) > PIXELS:
-                raise Refusal(413, f"image {number} is too large: the limit is {PIXELS // 10**6} megapixels")
+            pixels += count_pixels(image)
         except InputError as error:
             raise InputError(f"image {number}: {error}") from error
+    if pixels > PIXELS:
+        raise Refusal(413, f"the images are too large: the limit is {PIXELS // 10**6:,} megapixels in all")
 
 
 def served(options: CaptionOptions) -> CaptionOptions:

@@ -4,14 +4,13 @@ from abc import abstractmethod
 from datetime import datetime, timezone
 
 from flb_edge.errors import InputError
-from flb_edge.options import CaptionOptions
-from flb_edge.results import Reply
 from flb_edge.server.exchange import (
     ANY_OBJECT,
     Exchange,
     Json,
+    ServedReply,
+    Service,
     field,
-    how_it_was_made,
     line,
     options_from,
     reply_job,
@@ -20,17 +19,19 @@ from flb_edge.store.gguf_files import ModelFiles
 
 
 class _Ollama(Exchange):
-    def __init__(self, request: Json, defaults: CaptionOptions, model: str) -> None:
+    def __init__(self, request: Json, service: Service) -> None:
         # Ollama streams unless told not to, but PhotoPrism then keeps only the last line. One line that
         # holds everything is a valid stream, and suits both kinds of client.
         self.streams = bool(field(request, "stream", bool))
-        self._model = model
+        self._model = service.model
         settings = field(request, "options", dict) or {}
         cap = field(settings, "num_predict", int)
-        options = options_from(request | settings, defaults, cap if cap and cap > 0 else None)
+        options = options_from(request | settings, service.defaults, cap if cap and cap > 0 else None)
         messages, schema = self.read_messages(request), _schema(request.get("format"))
         self.job = (
-            reply_job(messages, options, schema, settings.get("stop"), self.streams) if messages else None
+            reply_job(messages, service, options, schema, settings.get("stop"), self.streams)
+            if messages
+            else None
         )
 
     @abstractmethod
@@ -40,22 +41,22 @@ class _Ollama(Exchange):
     @abstractmethod
     def saying(self, text: str) -> Json: ...
 
-    def whole(self, result: Reply | None) -> Json:
+    def whole(self, result: ServedReply | None) -> Json:
         if result is None:
             return self._chunk("") | {"done": True, "done_reason": "load"}
         details = {
             "done": True,
-            "done_reason": "length" if result.finish_reason == "length" else "stop",
+            "done_reason": "length" if result.is_cut_off else "stop",
             "total_duration": int(result.seconds * 1e9),
             "prompt_eval_count": result.prompt_tokens,
             "eval_count": result.tokens,
         }
-        return self._chunk(result.text) | details | how_it_was_made(result)
+        return self._chunk(result.text) | details | result.details()
 
     def piece(self, event: str) -> str:
         return line(self._chunk(event))
 
-    def ending(self, result: Reply) -> str:
+    def ending(self, result: ServedReply) -> str:
         return line(self.whole(result) | self.saying(""))
 
     def _chunk(self, text: str) -> Json:
@@ -102,6 +103,12 @@ def model_card(files: ModelFiles, context: int) -> Json:
         "model_info": {"general.architecture": "flb", "flb.context_length": context},
         "capabilities": ["completion", "vision"],
     }
+
+
+def running_models(card: Json, context: int, device: str | None) -> Json:
+    """The answer of /api/ps."""
+    state = {"context_length": context, "size_vram": 0 if device == "cpu" else card["size"]}
+    return {"models": [] if device is None else [card | state]}
 
 
 def _schema(form: object) -> Json | None:

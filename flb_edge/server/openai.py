@@ -6,14 +6,13 @@ import uuid
 from itertools import count
 
 from flb_edge.errors import InputError
-from flb_edge.options import CaptionOptions
-from flb_edge.results import Reply
 from flb_edge.server.exchange import (
     ANY_OBJECT,
     Exchange,
     Json,
+    ServedReply,
+    Service,
     field,
-    how_it_was_made,
     options_from,
     reply_job,
 )
@@ -22,17 +21,25 @@ from flb_edge.server.exchange import (
 class ChatCompletion(Exchange):
     stream_type = "text/event-stream"
 
-    def __init__(self, request: Json, defaults: CaptionOptions, model: str) -> None:
+    def __init__(self, request: Json, service: Service) -> None:
         if field(request, "n", int) not in (None, 1):
             raise InputError("n must be 1")
         self.streams = bool(field(request, "stream", bool))
         self._sends_usage = (field(request, "stream_options", dict) or {}).get("include_usage")
-        self._head = {"id": f"chatcmpl-{uuid.uuid4().hex}", "created": int(time.time()), "model": model}
-        options = options_from(request, defaults, _cap(request, "max_completion_tokens", "max_tokens"))
+        self._head = {
+            "id": f"chatcmpl-{uuid.uuid4().hex}",
+            "created": int(time.time()),
+            "model": service.model,
+        }
+        options = options_from(
+            request, service.defaults, _cap(request, "max_completion_tokens", "max_tokens")
+        )
         schema = _schema(field(request, "response_format", dict))
-        self.job = reply_job(request.get("messages"), options, schema, request.get("stop"), self.streams)
+        self.job = reply_job(
+            request.get("messages"), service, options, schema, request.get("stop"), self.streams
+        )
 
-    def whole(self, result: Reply) -> Json:
+    def whole(self, result: ServedReply) -> Json:
         message = {"role": "assistant", "content": result.text}
         choice = {"index": 0, "message": message, "logprobs": None, "finish_reason": _finish(result)}
         details = {
@@ -40,7 +47,7 @@ class ChatCompletion(Exchange):
             "choices": [choice],
             "usage": _usage(result, "prompt", "completion"),
         }
-        return self._head | details | how_it_was_made(result)
+        return self._head | details | result.details()
 
     def opening(self) -> str:
         return self._chunk({"role": "assistant", "content": ""})
@@ -48,8 +55,8 @@ class ChatCompletion(Exchange):
     def piece(self, event: str) -> str:
         return self._chunk({"content": event})
 
-    def ending(self, result: Reply) -> str:
-        last = self._chunk({}, _finish(result), **how_it_was_made(result))
+    def ending(self, result: ServedReply) -> str:
+        last = self._chunk({}, _finish(result), **result.details())
         if self._sends_usage:
             last += self._chunk({}, choices=[], usage=_usage(result, "prompt", "completion"))
         return f"{last}data: [DONE]\n\n"
@@ -65,7 +72,7 @@ class ChatCompletion(Exchange):
 class Response(Exchange):
     stream_type = "text/event-stream"
 
-    def __init__(self, request: Json, defaults: CaptionOptions, model: str) -> None:
+    def __init__(self, request: Json, service: Service) -> None:
         if request.get("previous_response_id") or request.get("conversation"):
             raise InputError("nothing is stored here, so send the whole conversation as input")
         self.streams = bool(field(request, "stream", bool))
@@ -75,7 +82,7 @@ class Response(Exchange):
             "id": f"resp_{uuid.uuid4().hex}",
             "object": "response",
             "created_at": int(time.time()),
-            "model": model,
+            "model": service.model,
             "status": "in_progress",
             "output": [],
             "parallel_tool_calls": False,
@@ -87,24 +94,23 @@ class Response(Exchange):
             {"role": "system", "content": field(request, "instructions", str)},
             *(given if isinstance(given, list) else [{"role": "user", "content": given}]),
         ]
-        options = options_from(request, defaults, _cap(request, "max_output_tokens"))
+        options = options_from(request, service.defaults, _cap(request, "max_output_tokens"))
         schema = _schema(field(field(request, "text", dict) or {}, "format", dict))
-        self.job = reply_job(messages, options, schema, None, self.streams)
+        self.job = reply_job(messages, service, options, schema, None, self.streams)
 
-    def whole(self, result: Reply) -> Json:
-        is_cut = result.finish_reason == "length"
-        status = "incomplete" if is_cut else "completed"
+    def whole(self, result: ServedReply) -> Json:
+        status = "incomplete" if result.is_cut_off else "completed"
         counts = {
             "input_tokens_details": {"cached_tokens": 0},
             "output_tokens_details": {"reasoning_tokens": 0},
         }
         details = {
             "status": status,
-            "incomplete_details": {"reason": "max_output_tokens"} if is_cut else None,
+            "incomplete_details": {"reason": "max_output_tokens"} if result.is_cut_off else None,
             "output": [self._message(status, [_part(result.text)])],
             "usage": _usage(result, "input", "output") | counts,
         }
-        return self._head | details | how_it_was_made(result)
+        return self._head | details | result.details()
 
     def opening(self) -> str:
         return (
@@ -117,7 +123,7 @@ class Response(Exchange):
     def piece(self, event: str) -> str:
         return self._event("response.output_text.delta", **self._place, delta=event, logprobs=[])
 
-    def ending(self, result: Reply) -> str:
+    def ending(self, result: ServedReply) -> str:
         whole = self.whole(result)
         return (
             self._event("response.output_text.done", **self._place, text=result.text, logprobs=[])
@@ -146,6 +152,7 @@ def model_card(name: str, context: int) -> Json:
     """Beyond OpenAI's fields, those that clients of vLLM and llama.cpp look for."""
     return {
         "id": name,
+        "aliases": ["flb-edge"],  # Frigate takes only a listed name, and this one outlasts a change of model
         "object": "model",
         "created": 0,
         "owned_by": "flb-edge",
@@ -168,11 +175,11 @@ def _schema(form: Json | None) -> Json | None:
     return field(field(form, "json_schema", dict) or form, "schema", dict) or ANY_OBJECT
 
 
-def _finish(reply: Reply) -> str:
-    return "length" if reply.finish_reason == "length" else "stop"
+def _finish(reply: ServedReply) -> str:
+    return "length" if reply.is_cut_off else "stop"
 
 
-def _usage(reply: Reply, read: str, written: str) -> Json:
+def _usage(reply: ServedReply, read: str, written: str) -> Json:
     total = reply.prompt_tokens + reply.tokens
     return {f"{read}_tokens": reply.prompt_tokens, f"{written}_tokens": reply.tokens, "total_tokens": total}
 

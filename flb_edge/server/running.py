@@ -9,9 +9,9 @@ from contextlib import closing
 import uvicorn
 
 from flb_edge.errors import FLBError
-from flb_edge.options import CaptionOptions
 from flb_edge.runtime.supervisor import Supervisor
 from flb_edge.server.app import build_app
+from flb_edge.server.exchange import Service
 from flb_edge.server.guard import Access
 from flb_edge.server.worker import Worker
 
@@ -27,13 +27,13 @@ def listen(host: str, port: int) -> socket.socket:
 def serve(
     listener: socket.socket,
     model: Supervisor,
-    defaults: CaptionOptions,
+    service: Service,
     access: Access,
     idle: float | None,
     announce: Callable[[str], None],
 ) -> None:
     async def run(worker: Worker) -> None:
-        app = build_app(worker, model.files, await worker.warm_up(), defaults, access)
+        app = build_app(worker, model.files, await worker.warm_up(), service, access)
         config = uvicorn.Config(
             app, lifespan="off", ws="none", log_config=None, proxy_headers=False, timeout_graceful_shutdown=1
         )

@@ -8,12 +8,12 @@ from contextlib import closing, contextmanager, suppress
 
 from flb_edge.runtime.session import Session
 from flb_edge.runtime.supervisor import Job, Supervisor
-from flb_edge.server.limits import REQUESTS, Refusal
+from flb_edge.server.limits import HELD_BYTES, REQUESTS, Refusal
 
 
 class Worker:
     def __init__(self, model: Supervisor, idle: float | None) -> None:
-        self.requests = 0
+        self.requests = self._held_bytes = 0
         self._model, self._idle = model, idle
         self._thread = ThreadPoolExecutor(1, "flb-edge-model")
         self._turn = asyncio.Lock()
@@ -30,15 +30,25 @@ class Worker:
         return context
 
     @contextmanager
-    def place(self) -> Iterator[None]:
-        """Taken before a body is read, so that the queue bounds memory too."""
+    def place(self) -> Iterator[Callable[[int], None]]:
+        """Taken before a body is read. Gives a function that counts its bytes, so that memory is bounded."""
         if self.requests >= REQUESTS:
             raise Refusal(429, f"busy with {REQUESTS} requests; retry shortly")
+        own = 0
+
+        def hold(size: int) -> None:
+            nonlocal own
+            if self._held_bytes + size > HELD_BYTES:
+                raise Refusal(429, "busy with other large requests; retry shortly")
+            own += size
+            self._held_bytes += size
+
         self.requests += 1
         try:
-            yield
+            yield hold
         finally:
             self.requests -= 1
+            self._held_bytes -= own
 
     async def run(self, job: Job[object]) -> AsyncGenerator[object, None]:
         """The job's items. Closing this stops the job, and a slow reader does not hold up the model."""

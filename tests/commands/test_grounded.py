@@ -95,22 +95,14 @@ def test_captioning_never_loads_the_scorer(smolvlm_files):
 
 def test_explain_shows_both_captions_in_the_terminal_and_on_a_page(smolvlm, tmp_path):
     photo = shutil.copy(COFFEE, tmp_path / "a&b.png")
-    strong_boost = ("--gamma", 5, "--schedule", "constant", "--length", "long")  # sure to change some token
-    result = cli("explain", photo, "--model", "smolvlm-256m", *strong_boost, "--html", tmp_path / "why.html")
-    assert re.match(r"PLAIN +GROUNDED\n", result.stdout)
-    assert re.search(r"\[\S+\|\S+\]", result.stdout.partition("[chosen")[0])
-    assert re.search(r"\d\.\d\d  \w", result.stdout)
+    result = cli(
+        "explain", photo, "--model", "smolvlm-256m", "--length", "short", "--html", tmp_path / "why.html"
+    )
+    assert re.match(r"WITH CHECKING +THE MODEL BY ITSELF\n", result.stdout)
+    assert re.search(r"\d\d%  \w", result.stdout)
     page = (tmp_path / "why.html").read_text(encoding="utf-8")
-    assert (
-        "a&amp;b.png" in page
-        and 'src="data:image/jpeg' in page
-        and "<meter" in page
-        and 'class="changed"' in page
-    )
-    assert (
-        smolvlm.caption(COFFEE, length="long", gamma=5, schedule="constant").text.split(".")[0] in page
-        and "://" not in page
-    )
+    assert "a&amp;b.png" in page and 'src="data:image/jpeg' in page and 'class="bar"' in page
+    assert smolvlm.caption(COFFEE, length="short").text.split(".")[0] in page and "://" not in page
 
 
 def test_explain_never_writes_its_page_over_a_photo(tiny_model, tmp_path):

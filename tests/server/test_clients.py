@@ -1,6 +1,7 @@
 """The real clients, and the requests of real apps, against the real model."""
 
 import base64
+import io
 import json
 import subprocess
 import sys
@@ -9,6 +10,7 @@ import jsonschema
 import ollama
 import openai
 import pytest
+from PIL import Image
 
 from tests.support.helpers import CAT, COFFEE, ROOT, about, data_url, json_lines
 
@@ -17,7 +19,7 @@ REVIEW = {
     "type": "object",
     "properties": {
         "title": {"type": "string", "maxLength": 80},
-        "scene": {"type": "string"},
+        "scene": {"type": "string", "minLength": 60, "maxLength": 300},
         "objects": {"type": "array", "items": {"$ref": "#/$defs/an_object"}},
         "confidence": {"type": "number", "minimum": 0, "maximum": 1},
         "threat_level": {"type": "integer", "minimum": 0, "maximum": 2},
@@ -58,6 +60,7 @@ def test_a_plain_request_for_a_description_is_checked(gpt):
     answer = gpt.chat.completions.create(
         model="x", messages=about(CAT, "What's in this image?"), extra_body={"length": "short"}
     )
+    assert answer.flb_edge["checked"]
     assert "cat" in [found["name"].split()[-1] for found in answer.flb_edge["objects"]]
 
 
@@ -74,21 +77,37 @@ def test_openai_responses_whole_and_streamed(gpt):
         gpt.responses.create(model="x", input="And?", previous_response_id=whole.id)
 
 
-@pytest.mark.parametrize("cap", [None, 80])
-def test_frigate_sends_ten_frames_and_a_schema(gpt, real, cap):
-    parts = [{"type": "text", "text": "Describe what happens in these frames."}, *[image(CAT)] * 10]
+@pytest.mark.parametrize("cap", [None, 110])
+def test_frigate_sends_88_frames_and_a_schema(gpt, real, cap):
+    frames = [image(CAT)] * 87 + [image(COFFEE)]
+    parts = [{"type": "text", "text": "Describe what happens in these frames."}, *frames]
     form = {"type": "json_schema", "json_schema": {"name": "review", "schema": REVIEW, "strict": True}}
     answer = gpt.chat.completions.create(
         model="x", messages=[{"role": "user", "content": parts}], response_format=form, max_tokens=cap
     )
     jsonschema.validate(json.loads(answer.choices[0].message.content), REVIEW)
-    assert answer.usage.prompt_tokens > 640 and answer.flb_edge["method"] == "flb"
+    assert (answer.flb_edge["images_received"], answer.flb_edge["images_used"]) == (88, 2)
     (card,) = real.get("/v1/models").json()["data"]
-    assert card["max_model_len"] == card["meta"]["n_ctx"] == 8192
+    assert card["max_model_len"] == card["meta"]["n_ctx"] == 8192 and card["aliases"] == ["flb-edge"]
     assert (
         "image" in card["architecture"]["input_modalities"]
         and real.get("/props").json()["modalities"]["vision"]
     )
+
+
+def test_frigate_measures_a_frame_with_one_token(real):
+    Image.new("RGB", (320, 180), "gray").save(file := io.BytesIO(), "JPEG")
+    frame = {
+        "type": "image_url",
+        "image_url": f"data:image/jpeg;base64,{base64.b64encode(file.getvalue()).decode()}",
+    }
+
+    def prompt_tokens(*more):
+        messages = [{"role": "user", "content": [{"type": "text", "text": "."}, *more]}]
+        answer = real.post("/v1/chat/completions", json={"messages": messages, "max_tokens": 1})
+        return answer.json()["usage"]["prompt_tokens"]
+
+    assert 64 <= prompt_tokens(frame) - prompt_tokens() < 80
 
 
 def test_home_assistant(real):
@@ -150,9 +169,25 @@ def test_photoprism_finds_everything_in_the_last_line(real):
     assert "cat" in lines[-1]["response"].lower() and lines[-1]["done"]
 
 
+def test_photoprism_shows_its_labels_by_example_and_may_ask_for_german(real):
+    example = json.dumps({"labels": [{"name": "", "confidence": 0}]}, indent=2)
+    prompt = f"List things with a confidence (0-1). Respond in German.\nUse this schema:\n{example}"
+    request = {"prompt": prompt, "images": [bare(CAT)], "format": "json", "options": {"stop": ["\n\n"]}}
+    answer = real.post("/api/generate", json=request).json()
+    labels = json.loads(answer["response"])["labels"]
+    assert labels and all(
+        isinstance(label["name"], str) and 0 <= label["confidence"] <= 1 for label in labels
+    )
+    assert "only English" in answer["flb_edge"]["warning"]
+    refused = real.post("/api/generate", json=request | {"prompt": "Beschreibe dieses Bild."})
+    assert refused.status_code == 400 and "only English" in refused.json()["error"]
+
+
 def test_the_ollama_client(real):
     client = ollama.Client(real.url, trust_env=False)
     assert client.list().models[0].model == "smolvlm-256m" and "vision" in client.show("llava").capabilities
+    assert client.pull("llava").status == [*client.pull("llava", stream=True)][-1].status == "success"
+    assert [(model.model, model.size_vram) for model in client.ps().models] == [("smolvlm-256m", 0)]
     assert client.generate("x").done_reason == "load"
     options = {"num_predict": 30, "repeat_penalty": 1.05, "presence_penalty": 0.3}
     whole = client.generate("x", "What drink is in the cup?", images=[COFFEE], options=options, think=False)
@@ -181,6 +216,7 @@ def test_stop_strings(gpt):
     for stop in (text[2:], text[:1]):
         chunks = gpt.chat.completions.create(**request, stop=[stop], stream=True)
         assert "".join(chunk.choices[0].delta.content or "" for chunk in chunks) == text.partition(stop)[0]
+    assert gpt.chat.completions.create(**request, stop=text[:1]).usage.completion_tokens == 1
 
 
 def test_the_plain_endpoint_returns_what_the_command_prints(real, smolvlm):

@@ -12,8 +12,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
+from starlette.datastructures import Headers
 
+from flb_edge.errors import UsageError
 from flb_edge.server import limits
+from flb_edge.server.guard import Access
+from flb_edge.server.worker import Worker
 from tests.runtime.test_gpu_faults import FAULTS, PRETEND_GPU
 from tests.server.conftest import SLOWLY, running, wait_until
 from tests.support.helpers import (
@@ -103,6 +107,56 @@ def test_key_allowances_and_idle_unloading(tiny_model):
     assert client.server.returncode == 130
 
 
+@pytest.mark.parametrize(
+    ("key", "peer", "more", "status"),
+    [
+        ("sesame", "192.0.2.7", {}, None),
+        (None, "192.0.2.7", {}, None),
+        (None, "198.51.100.200", {}, None),
+        ("sesame", "192.0.2.8", {}, 401),
+        ("sesame", "192.0.2.8", {"x-forwarded-for": "192.0.2.7"}, 401),
+        ("sesame", "192.0.2.7", {"x-forwarded-for": "203.0.113.1"}, 401),
+        ("sesame", "192.0.2.7", {"origin": "https://photos.example"}, 403),
+        (None, "192.0.2.8", {"authorization": "Bearer "}, 403),
+        (None, "::1", {}, 403),
+        (None, "", {}, 403),
+    ],
+)
+def test_only_an_allowed_client_needs_no_key(key, peer, more, status):
+    access = Access("0.0.0.0", key, clients=["192.0.2.7", "198.51.100.0/24"])
+    try:
+        access.check("POST", "/api/chat", Headers({"host": "192.0.2.1:8351", **more}), peer)
+    except limits.Refusal as refusal:
+        assert refusal.status == status
+    else:
+        assert status is None
+
+
+@pytest.mark.parametrize("client", ["0.0.0.0/0", "10.0.0.0/8", "::/0", "nas", ""])
+def test_no_allowance_opens_the_server_to_everyone(client):
+    with pytest.raises(UsageError, match="--allow-client"):
+        Access("0.0.0.0", None, clients=[client])
+
+
+def test_an_allowed_client_is_known_by_its_connection(tiny_model):
+    with running("--model", tiny_model, "--api-key", "sesame", "--allow-client", "127.0.0.1") as client:
+        assert client.post("/api/chat", json=HELLO).is_success
+        assert client.post("/api/chat", json=HELLO, headers={"Via": "1.1 proxy"}).status_code == 401
+
+
+def test_a_phone_s_108_megapixels(quick):
+    assert quick.post(CHAT, json=with_images(blank(12_000, 9000)) | {"max_tokens": 3}).is_success
+
+
+def test_large_bodies_share_one_allowance():
+    worker = Worker(None, None)
+    for _ in range(2):
+        with worker.place() as first, worker.place() as second:
+            first(limits.HELD_BYTES)
+            with pytest.raises(limits.Refusal, match="retry"):
+                second(1)
+
+
 def test_no_url_or_path_is_opened(quick):
     visits = []
     with serving(noting(visits)) as url:
@@ -115,8 +169,8 @@ def test_no_url_or_path_is_opened(quick):
 
 
 REFUSALS = {
-    "too many images": (413, with_images(*[blank(8, 8)] * 17)),
-    "64 megapixels": (413, with_images(blank(9000, 9000))),
+    "too many images": (413, with_images(*[blank(8, 8)] * 129)),
+    "1,000 megapixels": (413, with_images(*[blank(9000, 9000)] * 13)),
     "image 2: not an image": (400, with_images(blank(8, 8), "data:image/png;base64,AAAA")),
     "from 1 to 4096": (400, HELLO | {"max_tokens": 5000}),
     "max_tokens must be a whole number": (400, HELLO | {"max_tokens": "ten"}),
@@ -140,7 +194,7 @@ def test_refusals_do_not_wait_for_the_model(slow):
             assert answer.status_code == status and words in answer.json()["error"]["message"]
         with sent(slow, {}, length=limits.BODY_BYTES + 1) as connection:
             assert b" 413 " in connection.recv(100)
-        assert slow.post("/caption", content=iter([bytes(2**20)] * 33)).status_code == 413
+        assert slow.post("/caption", content=iter([bytes(2**20)] * 97)).status_code == 413
         assert "not valid JSON" in slow.post("/api/chat", content=b"[" * 10**5).json()["error"]
         assert "must be a number" in slow.post("/caption?seed=x", content=CAT.read_bytes()).json()["error"]
         assert slow.post("/caption?method=adapt", content=CAT.read_bytes()).status_code == 400

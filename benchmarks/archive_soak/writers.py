@@ -28,8 +28,8 @@ class Soak:
     def __init__(self, folder: Path, seed: int) -> None:
         self.folder, self.chance = folder, random.Random(seed)
         self.model = import_module("tests.support.tiny_llava").write_pair(folder / "model")[0]
-        self.counts = Counter(kills=0, archives=0, captions=0, edits=0)
-        self.kills: dict[str, int] = {}
+        self.counts = Counter(captions=0, edits=0)
+        self.kills = dict.fromkeys((*KINDS, "embedded"), 0)
         self.faults: Counter[str] = Counter()
         self._numbers = count()
 
@@ -40,14 +40,16 @@ class Soak:
         for kind, archive in self._next_archives("warm"):
             with suppress(SystemExit), redirect_stdout(io.StringIO()), redirect_stderr(io.StringIO()):
                 main(self._arguments(archive.root / "sub", kind))
-        while self.counts["kills"] < kills:
-            jobs = self._next_archives(str(self.counts["archives"]))
+        share = kills // len(self.kills)
+        while min(self.kills.values()) < share:
+            jobs = self._next_archives(str(next(self._numbers)))
             for kind, archive in jobs:
-                self._caption(archive, kind, kills)
+                if self.kills[kind] < share:
+                    self._caption(archive, kind, share)
             for archive in {archive for _, archive in jobs}:
                 self.faults.update(archive.faults)
-                self.counts.update(archives=1, captions=len(archive.ours), edits=archive.edits)
-        return {**self.counts, "writers": WRITERS, "kills_by_kind": self.kills, "faults": dict(self.faults)}
+                self.counts.update(captions=len(archive.ours), edits=archive.edits)
+        return {"kills": self.kills, **self.counts, "writers": WRITERS, "faults": dict(self.faults)}
 
     def _next_archives(self, name: str) -> list[tuple[str, Archive | Photos]]:
         archive = Archive(self.folder / name, self.chance)
@@ -61,13 +63,12 @@ class Soak:
         while running or not is_finished:
             while len(running) < WRITERS and not is_finished:
                 folder = archive.root / self.chance.choice(["", "", "", "sub"])
-                is_doomed = self.counts["kills"] + len(running) < kills
+                is_doomed = self.kills[kind] + len(running) < kills
                 running[self._start(self._arguments(folder, kind), log, is_doomed)] = folder
             pid, status = os.wait()
             folder, code = running.pop(pid), os.waitstatus_to_exitcode(status)
             if code == -signal.SIGKILL:
-                self.counts.update(kills=1)
-                self.kills[kind] = self.kills.get(kind, 0) + 1
+                self.kills[kind] += 1
                 if not is_finished and self.chance.random() < 0.3:
                     archive.edit(kind)
             else:

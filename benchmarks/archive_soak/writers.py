@@ -90,13 +90,16 @@ class Soak:
         chance = random.Random(self.chance.random())
         if pid := os.fork():
             return pid
+        said = io.StringIO()
         try:
-            sys.stdout, sys.stderr = log.open("a", encoding="utf-8"), io.StringIO()
+            sys.stdout, sys.stderr = log.open("a", encoding="utf-8"), said
             signal.alarm(_PATIENCE)
             if is_doomed:
                 _plan_death(chance)
             main(arguments)
         except SystemExit as end:
+            if end.code:
+                print(said.getvalue(), file=sys.__stderr__, flush=True)
             os._exit(int(end.code or 0))
         except BaseException:
             traceback.print_exc(file=sys.__stderr__)

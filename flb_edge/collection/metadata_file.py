@@ -13,6 +13,7 @@ from flb_edge.errors import FLBError
 from flb_edge.store.atomic import check_writable, locked, read_if_there, update
 
 Row = dict[str, Any]
+_TAIL = 256
 _BEFORE_KEY, _BEFORE_VALUE = re.compile(r"[\ufeff\s]*[{,]\s*(?=\")"), re.compile(r"\s*:\s*")
 
 
@@ -30,19 +31,11 @@ class MetadataFile:
         self.refresh()
 
     def refresh(self) -> None:
-        if not self.path.exists():
-            self.has_text, self._end, self._lines = {}, 0, 0
-            return
-        with self.path.open("rb") as file:
-            if self._identity != self._identify(file):
-                self.has_text, self._end, self._lines = {}, 0, 0
-            for line, row in self._rows(self._unread(file), self._lines):
-                self._end, self._lines = self._end + len(line), self._lines + line.endswith((b"\n", b"\r"))
-                if row:
-                    self.columns.update(row)
-                    name = key(row["file_name"])
-                    self.has_text[name] = self.has_text.get(name, False) or _has_text(row)
-            self._identity = self._identify(file)
+        try:
+            self._read_on()
+        except FLBError:  # an editor may have moved the rows as we read them
+            self._identity = None
+            self._read_on()
 
     def store(self, name: str, text: str, overwrite: bool) -> bool:
         with locked(self.path.parent):
@@ -55,10 +48,29 @@ class MetadataFile:
             self._append(_line(name, text))
         return True
 
+    def _read_on(self) -> None:
+        if not self.path.exists():
+            self.has_text, self._end, self._lines = {}, 0, 0
+            return
+        with self.path.open("rb") as file:
+            inode, tail = identity = self._identify(file)
+            if self._identity != identity:
+                self.has_text, self._end, self._lines, tail = {}, 0, 0, b""
+            for line, row in self._rows(data := self._unread(file), self._lines):
+                self._end, self._lines = self._end + len(line), self._lines + line.endswith((b"\n", b"\r"))
+                if row:
+                    self.columns.update(row)
+                    name = key(row["file_name"])
+                    self.has_text[name] = self.has_text.get(name, False) or _has_text(row)
+            self._identity = (
+                inode,
+                (tail + data[-_TAIL:])[-_TAIL:],
+            )  # of what was read, not of what is there now
+
     def _identify(self, file: IO[bytes]) -> tuple[int, bytes]:
         """Changes if the file is replaced, or edited so that the rows already read have moved."""
-        file.seek(max(0, self._end - 256))
-        return os.fstat(file.fileno()).st_ino, file.read(min(256, self._end))
+        file.seek(max(0, self._end - _TAIL))
+        return os.fstat(file.fileno()).st_ino, file.read(min(_TAIL, self._end))
 
     def _unread(self, file: IO[bytes]) -> bytes:
         """Without the lock, since the folder may be read-only. So another run can be in mid-row."""

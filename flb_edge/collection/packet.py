@@ -45,6 +45,12 @@ def _spellings(tag: str) -> tuple[str, str]:
     return tag, tag.replace("/}", "}") if "/}" in tag else tag.replace("}", "/}")
 
 
+def _spaced(element: etree._Element, container: etree._Element) -> etree._Element:
+    """In a RAW file's `IMG_1.xmp`, darktable finds a list only after white space, and so its items."""
+    element.text, container.text = element.text or "\n   ", container.text or "\n    "
+    return container
+
+
 def storable(text: str) -> str:
     return _NOT_IN_XML.sub("", text)
 
@@ -156,9 +162,10 @@ class Packet:
     def _container(self, name: str, kind: str) -> etree._Element:
         for element in self._elements(name):
             for container in element.iterchildren(*map(_tag, ("rdf:Alt", "rdf:Bag", "rdf:Seq"))):
-                return container
+                return _spaced(element, container)
         plain = self.texts(name)  # some programs write a bare value where a list belongs
-        container = etree.SubElement(self._fresh(name), _tag(kind))
+        element = self._fresh(name)
+        container = _spaced(element, etree.SubElement(element, _tag(kind)))
         for text in plain:
             etree.SubElement(container, _tag("rdf:li")).text = text
         return container

@@ -4,7 +4,7 @@ import os
 from collections import defaultdict
 from collections.abc import Callable
 from contextlib import suppress
-from functools import lru_cache, partial
+from functools import cache, lru_cache, partial
 from pathlib import Path
 
 from flb_edge.collection import keywords, marks
@@ -32,6 +32,7 @@ class XmpSidecars(Sidecars):
     def __init__(self, options: WriteOptions, model: str) -> None:
         super().__init__(options, model)
         self._owners = lru_cache(16)(_owners)
+        self._would_hide_a_caption = cache(self._check_namesakes)
 
     def target(self, photo: Photo) -> str:
         """The sidecar that exists, since a second one would hide it from Immich. It finds no `.XMP`."""
@@ -40,11 +41,9 @@ class XmpSidecars(Sidecars):
         if names:
             return os.path.join(os.path.dirname(beside), names[0])  # noqa: PTH118, PTH120
         lightrooms = f"{os.path.splitext(beside)[0]}.xmp"  # noqa: PTH122
-        return (
-            lightrooms
-            if photo.extension in file_kinds.RAW and self._is_own(photo, lightrooms)
-            else f"{beside}.xmp"
-        )
+        is_raw = photo.extension in file_kinds.RAW
+        is_free = is_raw and self._is_own(photo, lightrooms) and not self._would_hide_a_caption(photo)
+        return lightrooms if is_free else f"{beside}.xmp"
 
     def need(self, photo: Photo) -> Need | None:
         packets = self._packets(photo)
@@ -152,10 +151,24 @@ class XmpSidecars(Sidecars):
         # As with IMG_1.CR2.jpg, which was exported from IMG_1.CR2.
         if Path(folder, stem).is_file():
             return False
-        others = [end for end in self._owners(folder).get(stem.casefold(), ()) if end != photo.extension]
         # Two photos both claim it, and are reported.
-        rank = _rank(photo.extension)
-        return all(rank < _rank(end) or rank == _rank(end) == _PHOTO_RANK for end in others)
+        rank, others = _rank(photo), map(_rank, self._namesakes(photo))
+        return all(rank < other or rank == other == _PHOTO_RANK for other in others)
+
+    def _namesakes(self, photo: Photo) -> list[Photo]:
+        folder, name = os.path.split(photo.path)
+        names = self._owners(folder).get(name.rpartition(".")[0].casefold(), ())
+        return [Photo(folder, other) for other in names if other.casefold() != name.casefold()]
+
+    def _check_namesakes(self, raw: Photo) -> bool:
+        """Immich and darktable also apply `IMG_1.xmp` to a JPEG that has no sidecar of its own."""
+        for other in self._namesakes(raw):
+            if other.extension in file_kinds.PHOTO and not Path(f"{other.path}.xmp").exists():
+                with suppress(InputError):
+                    own = read_embedded(other.path)
+                    if not all(marks.is_ours(own.packet, text) for text in own.descriptions):
+                        return True
+        return False
 
 
 def _descriptions(packets: list[Packet]) -> list[tuple[Packet, str]]:
@@ -193,20 +206,20 @@ def _existing(photo: str) -> list[str]:
 
 
 def _owners(folder: str) -> dict[str, list[str]]:
-    """For each stem, the extensions of the files that could have a sidecar."""
+    """For each stem, the names of the files that could have a sidecar."""
     owners = defaultdict(list)
     for name in os.listdir(folder or "."):  # noqa: PTH208
         stem, extension = os.path.splitext(name.casefold())  # noqa: PTH122
         if extension in _KINDS:
-            owners[stem].append(extension)
+            owners[stem].append(name)
     return owners
 
 
-def _rank(extension: str) -> int:
+def _rank(photo: Photo) -> int:
     """Lightroom writes into a DNG, and keeps `IMG_1.xmp` for the RAW file that it was made from."""
-    if extension in file_kinds.RAW:
-        return extension == ".dng"
-    return _PHOTO_RANK + (extension in file_kinds.VIDEO)
+    if photo.extension in file_kinds.RAW:
+        return photo.extension == ".dng"
+    return _PHOTO_RANK + (photo.extension in file_kinds.VIDEO)
 
 
 def _format(extension: str) -> str:

@@ -4,7 +4,7 @@ import errno
 import re
 from collections import Counter, deque
 from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -56,8 +56,8 @@ def caption_collection(
     if not (plan.photos or plan.repairs or any(run.counts.values()) or given["recursive"]):
         tell("found no photos; --recursive also looks in the folders below")
     with ExitStack() as stack:
-        if run.sheet:  # also after an interruption
-            stack.callback(_write_report, Path(given["report"]), run.sheet)
+        if run.sheet:
+            stack.enter_context(_reporting(Path(given["report"]), run.sheet))
         stack.callback(lambda: tell(_summary(run.counts, plan)))
         if sidecars:
             stack.callback(sidecars.close)
@@ -179,10 +179,15 @@ def _captions(
             yield remaining.popleft(), event[1]
 
 
-def _write_report(path: Path, sheet: ContactSheet) -> None:
-    """A run with nothing to do leaves the last run's report."""
-    if sheet.captions or not path.exists():
-        write_page(path, sheet.render())
+@contextmanager
+def _reporting(path: Path, sheet: ContactSheet) -> Iterator[None]:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.open("ab").close()  # so that a bad place shows before the work, and not after
+    try:
+        yield
+    finally:
+        if sheet.captions or not path.stat().st_size:  # or the last run's report stays
+            write_page(path, sheet.render())
 
 
 def _summary(counts: Mapping[str, int], plan: Plan) -> str:

@@ -3,6 +3,7 @@
 import io
 import math
 import os
+import re
 import sys
 import threading
 import warnings
@@ -29,6 +30,7 @@ WORKING_SIDE = 2048  # no detail level looks closer
 # Pillow can open more, but some of that (EPS) runs an outside program on the file.
 _FORMATS = ("JPEG", "PNG", "WEBP", "AVIF", "GIF", "TIFF", "BMP", "JPEG2000", "PPM")
 _HEIF_BRANDS = (b"heic", b"heix", b"hevc", b"heim", b"heis", b"mif1", b"msf1")
+_PHOTO = re.compile(rb"\x89PNG|GIF8|BM|RIFF....WEBP|....ftyp(hei|avif|mif1)|\xff\xd8\xff", re.DOTALL)
 _pillow_settings = threading.Lock()
 if sys.platform != "win32":  # or a forked process could inherit it held
     os.register_at_fork(
@@ -177,12 +179,13 @@ def _is_named(source: _Encoded, extensions: tuple[str, ...]) -> bool:
 
 
 def _is_video(file: IO[bytes], source: _Encoded) -> bool:
-    return video.is_video(_head(file)) or _is_named(source, file_kinds.VIDEO)
+    head = _head(file)
+    return not _PHOTO.match(head) and (video.is_video(head) or _is_named(source, file_kinds.VIDEO))
 
 
 def _is_raw(file: IO[bytes], source: _Encoded) -> bool:
     """The oldest kinds have no signature, and LibRaw knows them by their length."""
-    return raw.is_raw(file) or _is_named(source, file_kinds.RAW)
+    return not _PHOTO.match(_head(file)) and (raw.is_raw(file) or _is_named(source, file_kinds.RAW))
 
 
 def _check_bytes(size: int) -> None:

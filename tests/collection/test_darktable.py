@@ -7,6 +7,7 @@ from contextlib import closing
 
 import pytest
 
+from tests.collection.test_embedding import embed
 from tests.collection.test_xmp import TEXT, exiftool, repair, tagged, version_1, write
 
 pytestmark = pytest.mark.skipif(
@@ -87,6 +88,19 @@ def test_darktable_loses_nothing_and_gains_our_caption_and_keywords(add, album, 
         assert_only_gained(before[name], after[name])
     assert_only_gained(before["old.jpg"], after["old.jpg"], "A dog sits by a shop.", ["dog"])
     assert (after["old_unrepaired.jpg"]["stars"], after["old_unrepaired.jpg"]["colours"]) == (1, [])
+
+
+@pytest.mark.slow
+def test_raw_files_and_embedded_captions_in_darktable(album, shared, imported):
+    names = ("nikon-d2h.nef", "canon-6d.dng", "digikam-tags.jpg", "exif-only-artist.jpg")
+    photos = [shutil.copyfile(shared / "media" / name, album / name) for name in names]
+    before = imported()
+    assert all(embed(*photos)) and [path.name for path in album.glob("*.xmp")] == ["nikon-d2h.xmp"]
+    after = imported()
+    for found in (before[names[0]], after[names[0]]):  # darktable sets this for any IMG_1.xmp
+        found["edits"] = [edit for edit in found["edits"] if edit[0] != "colorin"]
+    for name in names:
+        assert_only_gained(before[name], after[name])
 
 
 @pytest.mark.slow

@@ -131,3 +131,21 @@ def test_an_output_folder_inside_a_data_set_is_refused(caption, add, album):
     add("a.jpg", "b.jpg")
     (album / "metadata.jsonl").write_bytes(MINE)
     assert_one_line(caption("--write", "jsonl", "--out-dir", album / "out"), 1, "missing photos")
+
+
+@pytest.mark.parametrize("moment", ["before", "after"])
+def test_a_file_that_is_saved_in_place_while_we_read_it(tmp_path, monkeypatch, moment):
+    rows = [f'{{"file_name": "{name}", "text": "Mine"}}\n' for name in ("a.jpg", "a longer name.jpg")]
+    (path := tmp_path / "metadata.jsonl").write_text(rows[0])
+    file, unread, saves = MetadataFile(path), MetadataFile._unread, [rows[1] + rows[0]]
+
+    def with_a_save(self, opened):
+        data = unread(self, opened)
+        if saves:
+            path.write_text(saves.pop())
+            data = unread(self, opened) if moment == "before" else data
+        return data
+
+    monkeypatch.setattr(MetadataFile, "_unread", with_a_save)
+    file.refresh(), file.refresh()
+    assert file.has_text == {"a.jpg": True, "a longer name.jpg": True}

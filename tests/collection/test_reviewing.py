@@ -75,6 +75,7 @@ def test_the_command_writes_it_and_a_run_with_nothing_to_do_leaves_it(caption, a
     caption(*options)
     assert report.read_text(encoding="utf-8") == first
     assert_one_line(caption("--report", album / "a.jpg"), 2, "not an HTML file")
+    assert_one_line(caption("--report", album / "a.jpg/a.html"), 1, "a.jpg")
 
 
 @pytest.mark.parametrize(

@@ -105,6 +105,12 @@ def test_which_sidecar_each_gets(caption, add, album, files, targets):
     assert summary(caption("--write", "xmp")).startswith("0 done")
 
 
+def test_a_raw_files_sidecar_does_not_hide_the_caption_inside_its_jpeg(caption, add, album):
+    add("a.jpg", xmp=XMP), write_raw(album / "a.NEF")
+    assert summary(caption("--write", "xmp")) == "1 done, 1 skipped, 0 failed"
+    assert [path.name for path in album.glob("*.xmp")] == ["a.NEF.xmp"]
+
+
 def test_captions_inside_raw_files_and_clips_stay(caption, album):
     write_raw(album / "a.NEF", tags=[(700, "B", len(XMP), XMP)])
     write_raw(album / "b.NEF", tags=[(270, "s", 0, "Mine")])

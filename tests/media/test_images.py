@@ -160,6 +160,12 @@ def test_a_damaged_file_gives_a_picture_or_one_line(format, place, damage):
         assert "\n" not in str(error)
 
 
+@pytest.mark.parametrize("name", ["a.mp4", "a.NEF"])
+def test_a_photo_under_another_kinds_name_is_still_a_photo(tmp_path, name):
+    (tmp_path / name).write_bytes(CAT.read_bytes())
+    assert load_image(tmp_path / name) == load_image(CAT)
+
+
 def test_a_tiff_that_begins_with_a_thumbnail_gives_its_picture():
     file = io.BytesIO()
     with TiffImagePlugin.AppendingTiffWriter(file) as pages:

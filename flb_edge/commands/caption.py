@@ -70,7 +70,7 @@ def caption(paths: tuple[str, ...], **given: Any) -> None:
 
 def _caption_one_by_one(paths: Sequence[str], options: CaptionOptions, given: dict[str, Any]) -> bool:
     """Returns whether all went well."""
-    from flb_edge.media.images import WORKING_SIDE, load_image
+    from flb_edge.media.images import WORKING_SIDE, load_media
     from flb_edge.runtime.session import Session
 
     all_well = True
@@ -79,7 +79,7 @@ def _caption_one_by_one(paths: Sequence[str], options: CaptionOptions, given: di
         model = cache(lambda: stack.enter_context(shared.open_model(given)))
         for path in paths:
             try:
-                image = load_image(sys.stdin.buffer if path == "-" else path, max_side=WORKING_SIDE)
+                image = load_media(sys.stdin.buffer if path == "-" else path, max_side=WORKING_SIDE)
                 events = model().run(partial(Session.write, image=image, options=options))
                 print_events(events, path, given["as_json"], labelled=len(paths) > 1)
             except InputError as error:

@@ -10,9 +10,10 @@ from PIL import Image
 
 from flb_edge.decoding.text.nouns import find_things
 from flb_edge.errors import InputError
+from flb_edge.media.video import Clip
 
 Role = Literal["system", "user", "assistant"]
-Part = str | bytes | Image.Image  # text, an image file's contents, or a picture
+Part = str | bytes | Image.Image | Clip  # text, an image file's contents, a picture or a clip
 _ROLES: dict[str, Role] = {
     "system": "system",
     "developer": "system",
@@ -35,7 +36,7 @@ class Message:
         return "\n".join(part for part in self.parts if isinstance(part, str))
 
     @property
-    def images(self) -> list[bytes | Image.Image]:
+    def images(self) -> list[bytes | Image.Image | Clip]:
         return [part for part in self.parts if not isinstance(part, str)]
 
 

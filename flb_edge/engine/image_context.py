@@ -14,6 +14,7 @@ from flb_edge.engine.projector import Picture
 from flb_edge.engine.prompt import Head, Prompt, count_cells
 from flb_edge.engine.prompt_builder import PromptBuilder
 from flb_edge.engine.templates import Turn
+from flb_edge.media.video import Clip
 from flb_edge.options import CaptionOptions, Detail
 
 Adapter = Callable[["ImageContext", CaptionOptions], Episode]
@@ -41,15 +42,16 @@ class ImageContext(PromptContext):
         self,
         prompts: PromptBuilder,
         cache: Cache,
-        image: Image.Image,
+        image: Image.Image | Clip,
         detail: Detail,
         adapter: Adapter | None,
     ) -> None:
         super().__init__(cache)
         self.vocabulary = prompts.vocabulary
-        self.flat_color = flat_color(image)
+        self.image = image.typical if isinstance(image, Clip) else image
+        self.flat_color = flat_color(self.image)
         self.answers: dict[str, float | None] = {}
-        self.image = image
+        self._shown = image
         self._prompts, self._detail, self._adapter = prompts, detail, adapter
         self._pictures: dict[tuple[int, int] | None, Picture] = {}
         self.cells = count_cells(prompts.prompt([Turn("user", [self.picture()])]).head)
@@ -74,10 +76,10 @@ class ImageContext(PromptContext):
         """Let go of the pixels, which many scenes could not afford. No other noise can be asked for."""
         for view in views:
             self.picture(view.noise)
-        del self.image
+        del self.image, self._shown
 
     def picture(self, noise: tuple[int, int] | None = None) -> Picture:
         if noise not in self._pictures:
             distort = noise and partial(diffuse, step=noise[0], random=np.random.default_rng(noise[1]))
-            self._pictures[noise] = self._prompts.projector.prepare(self.image, self._detail, distort)
+            self._pictures[noise] = self._prompts.projector.prepare(self._shown, self._detail, distort)
         return self._pictures[noise]

@@ -19,6 +19,7 @@ from flb_edge.engine.loop import Loop
 from flb_edge.engine.prompt_builder import PromptBuilder
 from flb_edge.engine.recent import RecentEmbeddings
 from flb_edge.errors import InputError
+from flb_edge.media.video import Clip
 from flb_edge.options import Detail
 
 MAX_CONTEXT = 8192
@@ -48,7 +49,7 @@ class Model:
         heads = max(1, llama_cpp.llama_model_n_head_kv(model))
         return int(4 * llama_cpp.llama_model_n_layer(model) * heads * head_width)
 
-    def open_image(self, image: Image.Image, detail: Detail) -> ImageContext:
+    def open_image(self, image: Image.Image | Clip, detail: Detail) -> ImageContext:
         return ImageContext(self.prompts, self.cache, image, detail, self.adapter)
 
     def prompt_context(self) -> PromptContext:

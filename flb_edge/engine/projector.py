@@ -16,8 +16,10 @@ from PIL import Image
 
 from flb_edge.engine import clip, native, tiles
 from flb_edge.engine.headroom import require_headroom
+from flb_edge.engine.video_layout import TAKES_FRAMES, lay_out_clip
 from flb_edge.engine.vocabulary import Vocabulary
 from flb_edge.errors import EngineError, FLBError
+from flb_edge.media.video import Clip
 from flb_edge.options import Detail
 from flb_edge.store.gguf_files import read_projector
 
@@ -73,15 +75,22 @@ class Projector:
             mtmd_cpp.mtmd_free(self._context)
             self._context = None
 
-    def prepare(self, image: Image.Image, detail: Detail, distort: Distort | None = None) -> "Picture":
-        """Lay out an RGB image. The encoder runs later, so a prompt that is too long costs nothing."""
+    def prepare(self, image: Image.Image | Clip, detail: Detail, distort: Distort | None = None) -> "Picture":
+        """Lay out an RGB image or a clip. The encoder runs later, so too long a prompt costs nothing."""
+        if isinstance(image, Clip):
+            if self._layout and self.kind in TAKES_FRAMES and len(image.frames) > 1:
+                return self._picture(lay_out_clip(image, self._layout), distort)
+            image = image.typical
         if self._layout is None:
             side = max(self._side, _SIDE_PER_TILE * tiles.TILES_ACROSS[detail])
             image = image.copy()
             image.thumbnail((side, side), Image.Resampling.LANCZOS)
             return Picture(list(self._tokenize(self._distorted(image, distort))))
+        return self._picture(self._layout(image, detail), distort)
+
+    def _picture(self, laid_out: tiles.Parts, distort: Distort | None) -> "Picture":
         parts: list[str | int | ImageChunk] = []
-        for part in self._layout(image, detail):
+        for part in laid_out:
             if isinstance(part, str):
                 parts += self._vocabulary.split_markup(part)
             else:  # mtmd may make a tile and an overview of it, which are the same here

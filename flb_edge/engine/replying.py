@@ -14,7 +14,7 @@ from flb_edge.decoding.text.output_format import OutputFormat
 from flb_edge.decoding.text.stops import ending_at, until
 from flb_edge.decoding.writing import Written
 from flb_edge.errors import InputError, UsageError
-from flb_edge.media.images import WORKING_SIDE, load_image
+from flb_edge.media.images import WORKING_SIDE, load_media
 from flb_edge.options import MAX_PROMPT_CHARACTERS, CaptionOptions, Profile
 
 if TYPE_CHECKING:
@@ -45,7 +45,7 @@ def reply(
     with ExitStack() as stack:
         images: list[ImageContext] = []
         for source in sources:
-            image = model.open_image(load_image(source, max_side=WORKING_SIDE), options.detail)
+            image = model.open_image(load_media(source, max_side=WORKING_SIDE), options.detail)
             images.append(stack.enter_context(closing(image)))
             if len(sources) > 1:
                 image.release_pixels([View()])

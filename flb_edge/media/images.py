@@ -22,7 +22,7 @@ from flb_edge.media.jpeg_ending import decode_if_whole
 from flb_edge.media.limits import MAX_PIXELS, check_size, shrunk
 
 _Encoded = str | os.PathLike[str] | bytes | bytearray | memoryview | IO[bytes]
-ImageSource = _Encoded | Image.Image
+ImageSource = _Encoded | Image.Image | video.Clip
 
 MAX_BYTES = 2**30
 WORKING_SIDE = 2048  # no detail level looks closer
@@ -53,6 +53,8 @@ def load_media(
     source: ImageSource, *, max_side: int | None = None, frames: int = video.FRAMES
 ) -> Image.Image | video.Clip:
     """`load_image`, but a clip gives up to `frames` frames that differ."""
+    if isinstance(source, video.Clip):
+        return source
     if isinstance(source, Image.Image):
         with _as_input_errors(), _own_pixel_limit():
             _check(source)

@@ -15,7 +15,8 @@ from PIL import Image
 from flb_edge.decoding.methods import describe, plan_for, views_for
 from flb_edge.decoding.writing import Written
 from flb_edge.errors import InputError
-from flb_edge.media.images import WORKING_SIDE, ImageSource, load_image
+from flb_edge.media.images import WORKING_SIDE, ImageSource, load_media
+from flb_edge.media.video import Clip
 from flb_edge.options import CaptionOptions, Profile
 
 if TYPE_CHECKING:
@@ -26,10 +27,10 @@ Source = TypeVar("Source", bound=ImageSource)
 WIDTH = 12  # more gains little, and all of them are lost if the process is killed
 
 
-def read(source: ImageSource) -> Image.Image | InputError:
+def read(source: ImageSource) -> Image.Image | Clip | InputError:
     """A picture that later changes to `source` do not touch, or why there is none."""
     try:
-        return load_image(source, max_side=WORKING_SIDE)
+        return load_media(source, max_side=WORKING_SIDE)
     except InputError as error:
         return InputError(*error.args)  # a copy, since its traceback holds on to the file's bytes
 
@@ -37,7 +38,7 @@ def read(source: ImageSource) -> Image.Image | InputError:
 @dataclass(eq=False)
 class Entry(Generic[Source]):
     source: Source
-    image: Future[Image.Image | InputError] | None
+    image: Future[Image.Image | Clip | InputError] | None
     started: float = field(default_factory=time.perf_counter)
     outcome: Written | InputError | None = None
 
@@ -92,7 +93,7 @@ class Batch(Generic[Source]):
             return None
         if isinstance(source, str | os.PathLike | bytes):
             return Entry(source, self._reader.submit(read, source))
-        image = Future[Image.Image | InputError]()
+        image = Future[Image.Image | Clip | InputError]()
         image.set_result(read(source))  # at once and on this thread, while its owner cannot change it
         return Entry(source, image)
 

@@ -13,7 +13,7 @@ from flb_edge.decoding.messages import Message
 from flb_edge.decoding.text.output_format import PROSE, OutputFormat
 from flb_edge.decoding.writing import Written
 from flb_edge.errors import EngineError, InputError, UsageError
-from flb_edge.media.images import WORKING_SIDE, ImageSource, load_image
+from flb_edge.media.images import WORKING_SIDE, ImageSource, load_media
 from flb_edge.options import CaptionOptions
 from flb_edge.results import Caption, Reply
 from flb_edge.runtime.batching import Batch, Entry, Source
@@ -56,7 +56,7 @@ class Session:
 
         def steps() -> Steps[str | Caption]:
             started = time.perf_counter()
-            picture = load_image(image, max_side=WORKING_SIDE)
+            picture = load_media(image, max_side=WORKING_SIDE)
             asked = Message("user", [picture, options.prompt] if options.prompt else [picture])
             yield from self._retried(partial(self._generate, [asked], options, PROSE, started), streaming)
 

@@ -6,9 +6,9 @@ from contextlib import closing
 from dataclasses import replace
 
 from flb_edge.decoding.grounded.assertions import Question
+from flb_edge.decoding.grounded.composer import Composer
 from flb_edge.decoding.grounded.editing import Editor, denial
-from flb_edge.decoding.grounded.generalizing import is_tangible
-from flb_edge.decoding.grounded.presence import Presence, is_person
+from flb_edge.decoding.grounded.presence import Presence
 from flb_edge.decoding.grounded.structured import edited_json
 from flb_edge.decoding.interface import ImageContext, Program, Say
 from flb_edge.decoding.text import sentences
@@ -33,25 +33,22 @@ def checked_answer(
             return (yield from writer)
         editor = Editor(presence, question)
         wants_json = schema is not None or "json" in question.text.lower()
-        if not wants_json and (refusal := (yield from _false_premise(question, presence))):
+        premises = [] if wants_json else [thing.name for thing in question.premises]
+        if missing := (yield from presence.missing(premises)):
             text, draft = "", Written("", "stop", 0, checked=True)
-            editor.dropped.append(refusal)
+            editor.dropped.append(
+                Dropped(question.text, "asks about what is not there", next(iter(missing.values())))
+            )
         else:
             text, draft = yield from _edited(writer, editor, schema)
+        if not text and draft.tokens and not question.is_yes_or_no:  # nothing held, so say what is there
+            caption = yield from Composer(images[-1], options, profile).compose("short")
+            if caption:
+                return replace(caption, tokens=draft.tokens + caption.tokens, dropped=tuple(editor.dropped))
         if not text:
             text = denial(editor.dropped, question.is_yes_or_no)
             yield Say(text := sentences.within_limit(text, options.max_chars or len(text)))
     return replace(draft, text=text, method="grounded", objects=editor.objects, dropped=tuple(editor.dropped))
-
-
-def _false_premise(question: Question, presence: Presence) -> Program[Dropped | None]:
-    for found in (yield from presence.look_for(thing.name for thing in question.premises)).values():
-        # A model also says no when asked whether it sees "the sequence" or "the price".
-        if found.confidence < 0.5 and (
-            is_person(found.name) or (yield from is_tangible(found.name, presence.images[-1]))
-        ):
-            return Dropped(question.text, "asks about what is not there", found)
-    return None
 
 
 def _edited(writer: Program[Written], editor: Editor, schema: str | None) -> Program[tuple[str, Written]]:

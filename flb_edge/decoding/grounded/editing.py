@@ -36,12 +36,13 @@ class Editor:
             return self._drop(Dropped(passage.strip(), "refers to what was not said"))
         things = self.question.asserted(passage, is_label)
         found = yield from self.presence.look_for(thing.name for thing in things)
-        absent = [thing for thing in things if found[thing.name].confidence < 0.5]
+        missing = yield from self.presence.missing(found)
+        absent = [thing for thing in things if thing.name in missing]
         kept = _without(passage, absent) if absent else passage
         if absent:
             self._drop(Dropped(passage.removeprefix(kept[:-1]).strip(), "not seen", found[absent[0].name]))
         for thing in things:
-            if thing not in absent and thing.name in kept.lower():
+            if found[thing.name].confidence >= 0.5 and thing.name in kept.lower():
                 self._seen.setdefault(
                     thing.noun, CheckedObject(singular(thing.name), found[thing.name].confidence)
                 )

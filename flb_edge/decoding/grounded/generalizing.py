@@ -11,7 +11,19 @@ from flb_edge.decoding.text.nouns import singular
 
 _SAYABLE = ("animal", "vehicle", "flower", "building")
 _RIVALS = ("person", "food", "object", "tool", "place", "clothing", "furniture", "device", "material", "sign")
-_ABSTRACT = ("information", "event", "process", "value", "number", "word", "pattern", "behavior", "story")
+_ABSTRACT = (
+    "information",
+    "event",
+    "process",
+    "value",
+    "number",
+    "word",
+    "pattern",
+    "behavior",
+    "story",
+    "unit",
+    "sound",
+)
 _PLAIN_YES = 2.0  # log-odds
 
 

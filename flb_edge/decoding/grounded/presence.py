@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterable, Sequence
 
 from flb_edge.decoding.grounded.evidence import logistic
+from flb_edge.decoding.grounded.generalizing import is_tangible
 from flb_edge.decoding.grounded.verifier import Verifier
 from flb_edge.decoding.interface import ImageContext, Program
 from flb_edge.decoding.text.nouns import singular
@@ -27,6 +28,7 @@ class Presence:
         self.images, self._profile = images, profile
         self._verifiers = [Verifier(image) for image in images]
         self._margins: dict[str, float] = {}  # by how much the best picture passes
+        self._is_tangible: dict[str, bool] = {}
 
     def is_reliable(self) -> Program[bool]:
         return bool(self._profile.calibration) or (yield from self._verifiers[-1].is_reliable())
@@ -46,6 +48,14 @@ class Presence:
                 image.close()
             unseen = [name for name in unseen if self._margins[name] < 0]
         return {name: CheckedObject(name, round(logistic(self._margins[asked[name]]), 3)) for name in asked}
+
+    def missing(self, names: Iterable[str]) -> Program[dict[str, CheckedObject]]:
+        """Those that are in none of the pictures. A model also denies seeing "the price", which is no lie."""
+        found = yield from self.look_for(names)
+        missing = {name: each for name, each in found.items() if each.confidence < 0.5}
+        for name in [name for name in missing if name not in self._is_tangible]:
+            self._is_tangible[name] = is_person(name) or (yield from is_tangible(name, self.images[-1]))
+        return {name: each for name, each in missing.items() if self._is_tangible[name]}
 
     def close(self) -> None:
         for verifier in self._verifiers:

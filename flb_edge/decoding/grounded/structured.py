@@ -58,6 +58,8 @@ def _edit(value: Any, editor: Editor, keeps_shape: bool, is_entry: bool = False)
 
 
 def _edit_text(text: str, editor: Editor, keeps_shape: bool, is_entry: bool) -> Program[object]:
+    if re.fullmatch(r"\S*[\d_/@.]\S+", text):  # an id, a date or a link
+        return text
     already, kept = len(editor.dropped), []
     for sentence in sentences.split_sentences(text):
         kept.append((yield from editor.edit(sentence, is_label=is_entry and is_list(text))))

@@ -58,7 +58,6 @@ def test_a_premise_that_nobody_could_see_is_not_refused():
         ("Summarize.", "A man walks by. He waves. A car is parked.", "A car is parked."),
         ("Summarize.", "A car is parked by a gate with a cat on it.", "A car is parked by a gate."),
         ("Summarize.", "A car is parked. In the second image, it has gone.", "A car is parked."),
-        ("Summarize.", "People are walking.", "There is no person in the picture."),
         ("List the objects.", "car, cat, tree and gate", "car, tree, gate"),
         ("List the objects.", "- car\n- cat\n- gate", "- car\n- gate"),
     ],
@@ -85,6 +84,15 @@ def test_a_true_answer_is_not_touched(prompt, answer):
     assert (written.text, written.checked, written.dropped) == (answer, True, ())
 
 
+def test_an_answer_of_which_nothing_holds_gives_way_to_a_caption():
+    talker = Talker(["People are walking.", *["A gate in a field."] * 5], absent=["person"])
+    written, pieces = talker.run(describe(talker, CaptionOptions(prompt="Summarize.")))
+    assert (
+        pieces == [written.text] == ["A gate in a field."]
+        and written.dropped[0].text == "People are walking."
+    )
+
+
 def test_a_reading_is_left_whole_and_not_called_checked():
     written = ask("What does it say?", "Beware of the cat.", absent=["cat"])
     assert (written.text, written.checked) == ("Beware of the cat.", False)
@@ -104,6 +112,10 @@ def test_json_stays_within_its_schema_or_is_not_called_checked():
     schema = {"type": "array", "minItems": 1, "items": {"type": "string", "minLength": 45}}
     assert check_json(drafted, schema) == (["There is no person in the picture.".ljust(50)], True)
     assert check_json(drafted, {"const": drafted}) == (drafted, False)
+
+
+def test_links_and_ids_in_json_are_left_alone():
+    assert check_json(["https://example.com/cat", "cat_01"]) == (["https://example.com/cat", "cat_01"], True)
 
 
 def test_a_thing_in_any_picture_counts():

@@ -23,7 +23,7 @@ from flb_edge.results import Reply
 _PERSON = re.compile(
     r"(?i)(?<!no )\b(?:person|people|m[ae]n|wom[ae]n|child|children|boy|girl|individual|human|someone"
     r"|somebody|figure|pedestrian|customer|shopper|worker|driver|cyclist|rider|hiker|hunter|couple|suspect"
-    r"|he|she)s?\b"
+    r"|he|she)s?\d*\b"
 )
 
 

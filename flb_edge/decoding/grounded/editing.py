@@ -8,7 +8,7 @@ from flb_edge.decoding.grounded.presence import Presence, is_person
 from flb_edge.decoding.grounded.wording import refers_back
 from flb_edge.decoding.interface import Program
 from flb_edge.decoding.text import sentences
-from flb_edge.decoding.text.nouns import Thing, singular
+from flb_edge.decoding.text.nouns import Thing, singular, tag_words
 from flb_edge.results import CheckedObject, Dropped
 
 
@@ -67,7 +67,8 @@ def denial(dropped: Sequence[Dropped], answers_yes_or_no: bool = False) -> str:
 
 def _without(passage: str, absent: Sequence[Thing]) -> str:
     if not is_list(passage):
-        return sentences.ended_before(passage, absent[0].start)
+        start = sentences.ended_before(passage, absent[0].start)
+        return "" if start and tag_words(start)[-2].tag.startswith("VB") else start  # "He is looking."
     lead, stop = passage[: len(passage) - len(passage.lstrip())], "." * passage.rstrip().endswith(".")
     entries = re.finditer(r"(?:(?! and )[^,;])+", passage.rstrip(". ").replace(" and ", ",    "))
     kept = [e[0].strip() for e in entries if not any(e.start() <= t.start < e.end() for t in absent)]

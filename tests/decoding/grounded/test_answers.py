@@ -58,6 +58,7 @@ def test_a_premise_that_nobody_could_see_is_not_refused():
         ("Summarize.", "A man walks by. He waves. A car is parked.", "A car is parked."),
         ("Summarize.", "A car is parked by a gate with a cat on it.", "A car is parked by a gate."),
         ("Summarize.", "A car is parked. In the second image, it has gone.", "A car is parked."),
+        ("Summarize.", "A car is parked. A dog is looking at a cat.", "A car is parked."),
         ("List the objects.", "car, cat, tree and gate", "car, tree, gate"),
         ("List the objects.", "- car\n- cat\n- gate", "- car\n- gate"),
     ],

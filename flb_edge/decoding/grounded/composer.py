@@ -94,18 +94,20 @@ class Composer:
                 verdicts += self.checker.verdicts(candidate)
         return self.checker.keywords(verdicts)
 
-    def _draft(self, question: str, start: str) -> RecordedDraft:
-        branch = self._image_context.ask(question)
-        branch.extend(self._image_context.vocabulary.encode_after(start) if start else [])
-        lead = start if start == " A" else ""
-        draft = RecordedDraft(
-            branch, self._image_context.vocabulary, BoostRule(self.profile), self._sampling, lead
-        )
+    def _draft(self, question: str, start: str, boost: Profile) -> RecordedDraft:
+        branch, vocabulary = self._image_context.ask(question), self._image_context.vocabulary
+        branch.extend(vocabulary.encode_after(start) if start else [])
+        lead = start if start == " A" else ""  # the other starts are no part of a caption
+        draft = RecordedDraft(branch, vocabulary, BoostRule(boost), self._sampling, lead)
         self._drafts.append(self._open_drafts.enter_context(closing(draft)))
         return draft
 
     def _open(self) -> Program[Version | None]:
-        self.openings = [self._draft(*each) for each in _OPENINGS[: None if self.profile.opening else 1]]
+        # The first logits never favour a full stop, so a boosted opening runs on, into false detail.
+        unboosted = replace(self.profile, gamma=0)
+        self.openings = [
+            self._draft(*each, unboosted) for each in _OPENINGS[: None if self.profile.opening else 1]
+        ]
         drafted = yield from together([draft.next_sentence() for draft in self.openings])
         candidates = [
             Candidate(sentence, [other for other in self.openings if other is not draft])
@@ -131,7 +133,7 @@ class Composer:
         return best if passes else None
 
     def _go_on(self, opening: Version, effort: _Effort) -> Program[None]:
-        drafts = [self._draft(question, f" {opening.text}") for question in effort.questions]
+        drafts = [self._draft(question, f" {opening.text}", self.profile) for question in effort.questions]
         was_kept = dict.fromkeys(drafts, True)
         for _ in range(effort.tries):
             drafts = [draft for draft in drafts if not draft.has_ended]

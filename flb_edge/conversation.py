@@ -9,10 +9,11 @@ from flb_edge.decoding.messages import Message, Part
 from flb_edge.errors import UsageError
 from flb_edge.media.images import WORKING_SIDE, ImageSource, load_image
 from flb_edge.options import CaptionKeywords, CaptionOptions
-from flb_edge.results import Reply
+from flb_edge.results import Caption, Reply
+from flb_edge.runtime.fallback import Restart
 
-# (messages, options, whether the pieces are being shown) -> the pieces of a reply, and then the whole
-Replier = Callable[[Sequence[Message], CaptionOptions, bool], Generator[object, None, None]]
+Events = Generator[str | Caption | Restart, None, None]  # the pieces of a reply, and then the whole
+Replier = Callable[[Sequence[Message], CaptionOptions, bool], Events]  # the flag: whether pieces are shown
 
 
 class Conversation:
@@ -40,9 +41,7 @@ class Conversation:
         with closing(self.write(question, CaptionOptions(**options))) as events:
             yield from (event for event in events if isinstance(event, str))
 
-    def write(
-        self, question: str, options: CaptionOptions, streaming: bool = True
-    ) -> Generator[object, None, None]:
+    def write(self, question: str, options: CaptionOptions, streaming: bool = True) -> Events:
         if not question.strip() or options.prompt:
             raise UsageError("a turn needs a question, and takes no prompt beside it")
         shown = self._unsent.copy()

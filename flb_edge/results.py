@@ -37,7 +37,7 @@ class Piece:
 
 @dataclass(frozen=True)
 class Step:
-    """One step of adaptation: the means over its beams, and how far it moved the gains."""
+    """One step of adaptation: the means over its beams, and how far it moved the norm weights."""
 
     reward: float  # before centring
     sas: float

@@ -4,7 +4,7 @@ import signal
 import hypothesis
 import pytest
 
-from flb_edge import Captioner
+from flb_edge import Captioner, FLBError
 from flb_edge.store.resolve import resolve_model
 from tests.support import tiny_llava
 from tests.support.helpers import ROOT
@@ -39,7 +39,12 @@ def shared():
 
 @pytest.fixture(scope="session")
 def smolvlm_files(own_store):
-    return resolve_model("smolvlm-256m")
+    try:
+        return resolve_model("smolvlm-256m")
+    except FLBError as error:
+        if os.environ.get("CI"):
+            raise
+        pytest.skip(f"needs the real model: {error}")
 
 
 @pytest.fixture(scope="session")

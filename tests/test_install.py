@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.helpers import CAT, NO_NETWORK, ROOT, at_startup
+from tests.support.helpers import CAT, COFFEE, NO_NETWORK, ROOT, at_startup
 
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="uses POSIX paths of a virtual environment")
 
@@ -23,7 +23,7 @@ def run(*command, **options):
 
 
 @pytest.mark.parametrize("source", ["wheel", "git"])
-def test_an_installed_copy_captions_with_the_network_off(source, tmp_path, shared, smolvlm_files):
+def test_an_installed_copy_captions_with_the_network_off(source, tmp_path, smolvlm_files):
     if source == "git" and not (ROOT / ".git").exists():
         pytest.skip("not a git checkout")
     venv.create(tmp_path / "venv")
@@ -41,9 +41,8 @@ def test_an_installed_copy_captions_with_the_network_off(source, tmp_path, share
     assert str(tmp_path) in run(
         programs / "python", "-c", "import flb_edge; print(flb_edge.__file__)", **offline
     )
-    photo = shared / "formats/bicycles.png"
-    caption = run(programs / "flb-edge", "caption", photo, "--model", "smolvlm-256m", **offline).lower()
-    assert re.search(r"bicycle|bike", caption) and not re.search(r"\b(person|people|man|woman)\b", caption)
+    caption = run(programs / "flb-edge", "caption", COFFEE, "--model", "smolvlm-256m", **offline).lower()
+    assert re.search(r"cup|coffee", caption) and not re.search(r"\b(person|people|man|woman)\b", caption)
     advice = re.search(r"^install .*", run(programs / "flb-edge", "doctor", **offline), re.MULTILINE)
     patches = Path(shlex.split(advice[0])[-1])
     assert (

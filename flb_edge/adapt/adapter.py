@@ -1,4 +1,4 @@
-"""What adaptation needs beyond the engine: rewards from the evaluator, and a gradient from the twin."""
+"""What adaptation needs beyond the engine: rewards from the evaluator, and a gradient from PyTorch."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
@@ -18,15 +18,15 @@ from flb_edge.options import CaptionOptions
 
 
 class Adapter:
-    """Stays with a model, and gives each photo a lesson of its own."""
+    """Stays with a model, and gives each photo an episode of its own."""
 
     def __init__(self, model: Model, torch_model: TorchModel, evaluator: Evaluator) -> None:
         self.torch_model, self.evaluator = torch_model, evaluator
         self.norm_weights = NormWeights(model.llama, torch_model.norm_names)
         self._threads = model.llama.n_threads
 
-    def __call__(self, image_context: ImageContext, options: CaptionOptions) -> "Episode":
-        return Episode(self, image_context, options.learning_rate)
+    def __call__(self, context: ImageContext, options: CaptionOptions) -> "Episode":
+        return Episode(self, context, options.learning_rate)
 
     @contextmanager
     def on_the_models_threads(self) -> Iterator[None]:
@@ -39,8 +39,8 @@ class Adapter:
 
 
 class Episode:
-    def __init__(self, adapter: Adapter, image_context: ImageContext, learning_rate: float) -> None:
-        self._adapter, self._image_context = adapter, image_context
+    def __init__(self, adapter: Adapter, context: ImageContext, learning_rate: float) -> None:
+        self._adapter, self._context = adapter, context
         self.norm_weights = {
             name: torch.tensor(v, requires_grad=True) for name, v in adapter.norm_weights.original.items()
         }
@@ -54,7 +54,7 @@ class Episode:
 
     def objective(self, question: str, answers: Sequence[Sequence[int]], rewards: Sequence[float]) -> Tensor:
         torch_model = self._adapter.torch_model
-        with closing(self._image_context.ask(question)) as branch:
+        with closing(self._context.ask(question)) as branch:
             head = [
                 torch.from_numpy(item.embedding)
                 if isinstance(item, ImageChunk)
@@ -72,7 +72,7 @@ class Episode:
             self._optimizer.zero_grad()
             (-self.objective(question, answers, rewards)).backward()
             self._optimizer.step()
-        self._image_context.close()  # what the cache holds came from the old gains
+        self._context.close()  # what the cache holds came from the old weights
         self._adapter.norm_weights.write(
             {name: gain.detach().numpy() for name, gain in self.norm_weights.items()}
         )
@@ -80,11 +80,11 @@ class Episode:
 
     def close(self) -> None:
         self._adapter.norm_weights.restore()
-        self._image_context.close()
+        self._context.close()
 
     @cached_property
     def _examination(self) -> Examination:
-        return self._adapter.evaluator.examine(self._image_context.image)
+        return self._adapter.evaluator.examine(self._context.image)
 
     def _flat_weights(self) -> Tensor:
         return torch.cat(list(self.norm_weights.values())).detach()

@@ -8,6 +8,7 @@ from typing import Literal
 
 import safetensors.torch
 import torch
+from safetensors import SafetensorError
 from torch import Tensor, nn
 from torch.nn.utils.rnn import pad_sequence
 
@@ -38,10 +39,8 @@ class Head(nn.Module):
         self.image, self.text, self.both = (_projection(width) for width in (image, text, pooled))
         self.stacked = _projection(2 * pooled) if design.variant == "stacked" else None
         self.query = nn.Parameter(torch.randn(_WIDTH) * 0.02)
-        self.stages = nn.ModuleList(_Stage() for _ in range(_STAGES))
-        self.anchor = nn.Linear(
-            pooled, _WIDTH, bias=False
-        )  # the image in the query's space, for the triplet loss
+        self.stages = nn.ModuleList(_AttentionBlock() for _ in range(_STAGES))
+        self.anchor = nn.Linear(pooled, _WIDTH, bias=False)  # the image in the query's space
         self.classifier = nn.Sequential(
             nn.LayerNorm(_WIDTH), nn.Linear(_WIDTH, _WIDTH), nn.GELU(), nn.Linear(_WIDTH, 1)
         )
@@ -80,19 +79,12 @@ class Head(nn.Module):
                 raise FLBError(f"{path} was trained by a newer flb-edge; upgrade to use it")
             head = cls(Design(**fields))
             head.load_state_dict(safetensors.torch.load_file(path))
-        except (
-            OSError,
-            safetensors.SafetensorError,
-            LookupError,
-            TypeError,
-            ValueError,
-            RuntimeError,
-        ) as error:
+        except (OSError, SafetensorError, LookupError, TypeError, ValueError, RuntimeError) as error:
             raise FLBError(f"{path} is missing, or is not an evaluator from `flb-edge train`") from error
         return head.eval()
 
 
-class _Stage(nn.Module):
+class _AttentionBlock(nn.Module):
     def __init__(self) -> None:
         super().__init__()
         self.attention = nn.MultiheadAttention(_WIDTH, 4, dropout=0.1, batch_first=True)

@@ -1,12 +1,11 @@
 """First Logit Boosting for transformers, and so for models that llama.cpp cannot load."""
 
-import math
-
+import numpy as np
 import torch
 from transformers import LogitsProcessor
 
-from flb_edge.decoding.rules.boost import boost_weight
-from flb_edge.options import Schedule, check_boost
+from flb_edge.decoding.rules.boost import FirstLogitBoost, as_first
+from flb_edge.options import Schedule
 
 
 class FLBLogitsProcessor(LogitsProcessor):
@@ -19,26 +18,20 @@ class FLBLogitsProcessor(LogitsProcessor):
     def __init__(
         self, gamma: float = 0.3, lam: float = 0.05, beta: float = 0.1, schedule: Schedule = "increasing"
     ) -> None:
-        check_boost(gamma, lam, beta, schedule)
-        self.gamma, self.lam, self.beta, self.schedule = gamma, lam, beta, schedule
+        self._boost = FirstLogitBoost(gamma, lam, beta, schedule)
         self.reset()
 
     def reset(self) -> None:
         """Forget the first logits."""
-        self._seen = self._first = torch.empty(0)
-        self._step = 0
+        self._seen, self._step = torch.empty(0), 0
 
     def __call__(self, input_ids: torch.Tensor, scores: torch.Tensor) -> torch.Tensor:
-        if self._follows_on(input_ids):
-            self._step += 1
-        else:
-            # A banned token must not turn 0 * -inf into NaN.
-            lowest = scores.masked_fill(scores.isinf(), math.inf).amin(dim=-1, keepdim=True)
-            self._first, self._step = torch.maximum(scores, lowest), 0
-        self._seen = input_ids.clone()
-        weight = boost_weight(self._step, self.gamma, self.lam, self.schedule)
-        floor = scores.amax(dim=-1, keepdim=True) + (math.log(self.beta) if self.beta else -math.inf)
-        return (scores + weight * self._first).masked_fill(scores < floor, -math.inf)
+        rows = scores.detach().float().cpu().numpy()
+        if not self._follows_on(input_ids):
+            self._first, self._step = [as_first(row) for row in rows], -1
+        self._seen, self._step = input_ids.clone(), self._step + 1
+        boosted = [self._boost.apply(a, b, self._step) for a, b in zip(rows, self._first, strict=True)]
+        return torch.from_numpy(np.stack(boosted)).to(scores)
 
     def _follows_on(self, input_ids: torch.Tensor) -> bool:
         before = input_ids[:, :-1]

@@ -50,25 +50,10 @@ class Commands(click.Group):
             log.removeHandler(handler)
 
 
-@click.group(
-    cls=Commands,
-    commands=[
-        bench,
-        caption,
-        chat,
-        check,
-        doctor,
-        evaluate,
-        explain,
-        models,
-        rate,
-        score,
-        serve,
-        train,
-        tune,
-    ],
-    context_settings={"max_content_width": 110},
-)
+_ALL = [bench, caption, chat, check, doctor, evaluate, explain, models, rate, score, serve, train, tune]
+
+
+@click.group(cls=Commands, commands=_ALL, context_settings={"max_content_width": 110})
 @click.version_option(package_name="flb-edge", prog_name="flb-edge")
 def main() -> None:
     """Offline image captions, checked against the picture."""

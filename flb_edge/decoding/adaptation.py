@@ -19,13 +19,13 @@ _log = logging.getLogger("flb_edge.adapt")
 
 
 def adapt(
-    image_context: ImageContext, options: CaptionOptions, search: BeamSearch, final_rule: Rule
+    context: ImageContext, options: CaptionOptions, search: BeamSearch, final_rule: Rule
 ) -> Program[Written]:
     question = options.prompt or search.plan.prompt
     steps: list[Step] = []
     searches = [search] * options.steps + [replace(search, rule=final_rule)]
-    with closing(image_context.episode(options)) as episode:
-        beams = yield from searches[0].run(image_context.ask(question))
+    with closing(context.episode(options)) as episode:
+        beams = yield from searches[0].run(context.ask(question))
         for number, following in enumerate(searches[1:], start=1):
             rewards, sas, nhp = _rewards(episode, beams, options)
             centred = (rewards - rewards.mean()).tolist()
@@ -35,7 +35,7 @@ def adapt(
                 "step %d of %d: mean reward %.3f, update %.3f", number, options.steps, rewards.mean(), update
             )
             try:
-                beams = yield from following.run(image_context.ask(question))
+                beams = yield from following.run(context.ask(question))
             except InputError:
                 _log.warning("step %d left the model without words, so the caption is from before it", number)
                 break

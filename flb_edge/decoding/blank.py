@@ -6,25 +6,11 @@ from PIL import Image, ImageColor
 Color = tuple[int, int, int]
 _SIDE = 256  # averaging down to this hides a sensor's noise, and keeps a line of text or a small moon
 _SPREAD = 6  # of 255
-_NAMED = {
-    **{
-        name: name
-        for name in ("black", "white", "gray", "red", "green", "blue", "yellow", "orange", "purple", "pink")
-    },
-    **{
-        "#404040": "dark gray",
-        "silver": "light gray",
-        "lime": "green",
-        "navy": "dark blue",
-        "maroon": "dark red",
-    },
-    **{
-        "skyblue": "light blue",
-        "cyan": "cyan",
-        "magenta": "magenta",
-        "saddlebrown": "brown",
-        "wheat": "beige",
-    },
+_BASIC = ("black", "white", "gray", "red", "green", "blue", "yellow", "orange", "purple", "pink")
+_NAMED = {  # a CSS colour, and what to call it
+    **{name: name for name in (*_BASIC, "cyan", "magenta")},
+    **{"#404040": "dark gray", "silver": "light gray", "lime": "green", "navy": "dark blue"},
+    **{"maroon": "dark red", "skyblue": "light blue", "saddlebrown": "brown", "wheat": "beige"},
 }
 
 

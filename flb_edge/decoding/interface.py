@@ -72,7 +72,7 @@ class Episode(Protocol):
         """Each caption's SAS and NHP."""
 
     def reinforce(self, question: str, answers: Sequence[Sequence[int]], rewards: Sequence[float]) -> float:
-        """One policy-gradient update, which closes the scene's branches. Returns its size."""
+        """One policy-gradient update, which closes the picture's branches. Returns its size."""
 
     def close(self) -> None:
         """Put the model back as it was."""

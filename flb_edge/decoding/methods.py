@@ -46,28 +46,16 @@ def plan_for(options: CaptionOptions) -> LengthPlan:
 def describe(
     image_context: ImageContext, options: CaptionOptions, profile: Profile = UNTUNED, history: History = ()
 ) -> Program[Written]:
-    """Caption the scene, or answer the options' own prompt about it."""
+    """Caption the picture, or answer the options' own prompt about it."""
     if options.method == "adapt":
         search = beam_search(image_context.vocabulary, options)
-        return (
-            yield from adapt(
-                image_context,
-                options,
-                search,
-                BoostRule(options.over(UNTUNED)) if options.with_flb else search.rule,
-            )
-        )
+        final_rule = BoostRule(options.over(UNTUNED)) if options.with_flb else search.rule
+        return (yield from adapt(image_context, options, search, final_rule))
     if options.method != "grounded":
-        return (
-            yield from write_unchecked(
-                start_draft(image_context, options, rule_for(options), history), options
-            )
-        )
-    return (
-        yield from ground(
-            Composer(image_context, options, options.over(profile)), image_context, options, history
-        )
-    )
+        draft = start_draft(image_context, options, rule_for(options), history)
+        return (yield from write_unchecked(draft, options))
+    composer = Composer(image_context, options, options.over(profile))
+    return (yield from ground(composer, image_context, options, history))
 
 
 def ground(
@@ -115,7 +103,7 @@ def beam_search(vocabulary: Vocabulary, options: CaptionOptions) -> BeamSearch:
 
 
 def views_for(options: CaptionOptions) -> list[View]:
-    """The photo as it is, and for a contrastive method its handicapped twin."""
+    """The photo as it is, and for a contrastive method a handicapped view of it."""
     match options.method:
         case "vcd":
             return [View(), View(noise=(options.noise_step, options.seed))]

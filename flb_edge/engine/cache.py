@@ -10,7 +10,7 @@ from llama_cpp import Llama
 from flb_edge.engine import compat
 from flb_edge.engine.context import MAX_SEQUENCES, Context, Entry, Size
 from flb_edge.engine.projector import ImageChunk
-from flb_edge.engine.prompt import Head, Prompt, count_cells, runs
+from flb_edge.engine.prompt import Head, count_cells, runs
 from flb_edge.errors import FLBError
 
 _HEADROOM = 512
@@ -72,10 +72,6 @@ class Cache:
         self._snapshots: list[Branch] = []  # some of the branches, least recently used first
         self._free: list[int] = []
         self._rebuild(self.usual_size)
-
-    def start_branch(self, prefix: SharedPrefix, prompt: Prompt) -> Branch:
-        prompt.room_in(self.limit)
-        return Branch(self, prefix, prompt.tail.copy())
 
     def release(self, owner: SharedPrefix | Branch) -> None:
         if isinstance(owner, SharedPrefix):

@@ -75,8 +75,8 @@ class Completion:
     def whole(self, events: Generator[Event, None, None]) -> Any:
         *_, last = self._completions(events)
         last["choices"][0]["text"] = self._written.text
-        checked = {name: asdict(self._written)[name] for name in ("method", "objects", "dropped")}
-        return self._as_chat(last, stream=False) | {"flb_edge": checked}
+        details = {name: asdict(self._written)[name] for name in ("method", "checked", "objects", "dropped")}
+        return self._as_chat(last, stream=False) | {"flb_edge": details}
 
     def streamed(self, events: Generator[Event, None, None]) -> Any:
         """Reads the prompt only when the first chunk is wanted, so streams can be made ahead of use."""

@@ -21,16 +21,16 @@ Adapter = Callable[["ImageContext", CaptionOptions], Episode]
 
 
 class PromptContext:
-    """Prompts that start alike share that start, until the stage is closed."""
+    """Prompts that start alike share that start, until this is closed."""
 
     def __init__(self, cache: Cache) -> None:
         self._cache = cache
         self._prefixes: dict[Head, SharedPrefix] = {}
 
     def begin(self, prompt: Prompt) -> Branch:
-        return self._cache.start_branch(
-            self._prefixes.setdefault(prompt.head, SharedPrefix(prompt.head)), prompt
-        )
+        prompt.room_in(self._cache.limit)
+        prefix = self._prefixes.setdefault(prompt.head, SharedPrefix(prompt.head))
+        return Branch(self._cache, prefix, prompt.tail.copy())
 
     def close(self) -> None:
         while self._prefixes:
@@ -69,11 +69,11 @@ class ImageContext(PromptContext):
         return self.begin(self._prompts.prompt([*turns, Turn("user", [*opening, question])]))
 
     def episode(self, options: CaptionOptions) -> Episode:
-        assert self._adapter is not None, "Captioner.ready_for comes first"
+        assert self._adapter is not None, "Session.ready_for comes first"
         return self._adapter(self, options)
 
     def release_pixels(self, views: Sequence[View]) -> None:
-        """Let go of the pixels, which many scenes could not afford. No other noise can be asked for."""
+        """Let go of the pixels, which a batch could not afford. No other noise can be asked for."""
         for view in views:
             self.picture(view.noise)
         del self.image, self._shown

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import llama_cpp
+from cachetools import LRUCache, cached
 from llama_cpp import Llama
 from PIL import Image
 
@@ -17,7 +18,6 @@ from flb_edge.engine.context import MAX_SEQUENCES, Size
 from flb_edge.engine.image_context import Adapter, ImageContext, PromptContext
 from flb_edge.engine.loop import Loop
 from flb_edge.engine.prompt_builder import PromptBuilder
-from flb_edge.engine.recent import RecentEmbeddings
 from flb_edge.errors import InputError
 from flb_edge.media.video import Clip
 from flb_edge.options import Detail
@@ -37,7 +37,9 @@ class Model:
         else:
             size = Size(cells=llama.n_ctx(), batch=max(llama.context_params.n_ubatch, MAX_SEQUENCES))
             self.cache = Cache(llama, size.cells, size)
-        self._recent = RecentEmbeddings(self.cache.limit)
+        # Keyed on a digest of the pixels, so only someone who has a picture can reach its embedding.
+        keep = cached(LRUCache(self.cache.limit, getsizeof=len), key=lambda digest, encode: digest)
+        self._recent = keep(lambda digest, encode: encode())
         if not is_ours:  # every call is a turn of some conversation
             self.prompts.projector.remember = self._recent
 
@@ -57,6 +59,7 @@ class Model:
 
     @contextmanager
     def keeping_recent_embeddings(self) -> Iterator[None]:
+        """For a conversation, which brings its pictures again with every turn."""
         projector, otherwise = self.prompts.projector, self.prompts.projector.remember
         projector.remember = lambda digest, encode: self._recent(digest, partial(otherwise, digest, encode))
         try:

@@ -1,4 +1,4 @@
-"""A loaded model's norm gains, overwritten in place."""
+"""A loaded model's norm weights, overwritten in place."""
 
 import ctypes
 from collections.abc import Iterable, Mapping
@@ -34,13 +34,13 @@ class NormWeights:
         self.original = {name: np.empty(llama.n_embd(), np.float32) for name in self._tensors}
         for name, values in self.original.items():
             if size(self._tensors[name]) != values.nbytes:
-                raise FLBError(f"adapt needs 32-bit norm gains, and this model's {name} is not")
-            with native.attempt("read the gains"):
+                raise FLBError(f"adapt needs 32-bit norm weights, and this model's {name} is not")
+            with native.attempt("read the norm weights"):
                 read(self._tensors[name], values.ctypes.data, 0, values.nbytes)
 
     def write(self, norm_weights: Values) -> None:
         """Ctrl-C waits until all are written."""
-        with native.attempt("write the gains"):
+        with native.attempt("write the norm weights"):
             if compat.context_of(self._llama).ctx is not None:
                 llama_cpp.llama_synchronize(self._llama.ctx)
             for name, tensor in self._tensors.items():

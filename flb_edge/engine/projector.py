@@ -95,7 +95,7 @@ class Projector:
                 parts += self._vocabulary.split_markup(part)
             else:  # mtmd may make a tile and an overview of it, which are the same here
                 items = self._tokenize(self._distorted(part, distort))
-                parts.append([patch for patch in items if isinstance(patch, ImageChunk)][-1])
+                parts.append([item for item in items if isinstance(item, ImageChunk)][-1])
         return Picture(parts)
 
     def encode(self, chunk: mtmd_cpp.mtmd_input_chunk_p) -> Embedding:
@@ -182,7 +182,7 @@ class ImageChunk:
 
 
 class Picture:
-    """An image as the model reads it: patches, with the text and tokens that frame them."""
+    """An image as the model reads it: chunks, with the text and tokens that frame them."""
 
     def __init__(self, parts: list[str | int | ImageChunk]) -> None:
         self.parts = parts

@@ -1,4 +1,4 @@
-"""Keeps the loop full: as one photo's programs end, the next photo's begin."""
+"""The batch scheduler keeps the loop full: as one photo's programs end, the next photo's begin."""
 
 from collections import Counter
 from collections.abc import Generator, Iterable
@@ -13,14 +13,14 @@ from flb_edge.engine.model import Model
 from flb_edge.errors import InputError
 
 WIDTH = 30  # sequences at once; on a CPU, more add little speed
-_SLOTS_PER_SEQUENCE = 8  # at most, with its stems and its side questions
+_SLOTS_PER_SEQUENCE = 8  # at most, with its prefixes and its side questions
 _CACHE_BYTES = 360 * 2**20
 _QUESTION_TOKENS = 24
 
 
 @dataclass(frozen=True, eq=False)
 class Task(Generic[Result]):
-    image_context: ImageContext  # closed when its last task ends
+    context: ImageContext  # closed when its last task ends
     program: Program[Result]
     tokens: int  # about how many it may write
     sequences: int = 1  # each beyond the first has its own view of the picture
@@ -28,10 +28,7 @@ class Task(Generic[Result]):
 
     @property
     def cells(self) -> int:
-        return (
-            self.sequences * (self.tokens + _QUESTION_TOKENS)
-            + (self.sequences - 1) * self.image_context.cells
-        )
+        return self.sequences * (self.tokens + _QUESTION_TOKENS) + (self.sequences - 1) * self.context.cells
 
 
 def run_tasks(
@@ -44,12 +41,12 @@ def run_tasks(
 
     def upcoming() -> Generator[Task[Result], None, None]:
         for tasks in photos:
-            unfinished.update(task.image_context for task in tasks)
+            unfinished.update(task.context for task in tasks)
             yield from tasks
 
     def fits(tasks: set[Task[Any]]) -> bool:
         cells = sum(task.cells for task in tasks) + sum(
-            image_context.cells for image_context in {t.image_context for t in tasks}
+            context.cells for context in {t.context for t in tasks}
         )
         is_narrow = sum(task.sequences for task in tasks) <= width
         return cells <= budget and is_narrow and not any(task.alone for task in tasks)
@@ -68,12 +65,12 @@ def run_tasks(
                 for task, event in loop.round():
                     if not isinstance(event, Say):
                         running.remove(task)
-                        unfinished[task.image_context] -= 1
-                        if not unfinished[task.image_context]:
-                            del unfinished[task.image_context]
-                            task.image_context.close()
+                        unfinished[task.context] -= 1
+                        if not unfinished[task.context]:
+                            del unfinished[task.context]
+                            task.context.close()
                         yield task, event
     finally:
-        for image_context in unfinished:
-            image_context.close()
+        for context in unfinished:
+            context.close()
         model.cache.usual_size = usual_size

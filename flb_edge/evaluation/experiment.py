@@ -103,16 +103,13 @@ class Experiment:
             model.prompts.projector.remember = EmbeddingStore(self.embeddings, session.files.projector)
 
         def tasks(item: Item, trials: list[tuple[Arm, int]]) -> list[Task[Result]]:
-            image_context, source = (
-                model.open_image(load_photo(item.photo), self.options.detail),
-                _source(item),
-            )
+            context, source = model.open_image(load_photo(item.photo), self.options.detail), _source(item)
             tokens = self.options.max_tokens or plan_for(self.options).max_tokens
             tokens *= len(item.questions) if item.is_dialogue else 1
             return [
                 Task(
-                    image_context,
-                    self._trial(image_context, item, source, arm, seed),
+                    context,
+                    self._trial(context, item, source, arm, seed),
                     tokens,
                     arm.sequences,
                     arm.rule == "adapt",
@@ -128,9 +125,7 @@ class Experiment:
                 run.save(result)
                 yield result
 
-    def _trial(
-        self, image_context: ImageContext, item: Item, source: str, arm: Arm, seed: int
-    ) -> Program[Result]:
+    def _trial(self, context: ImageContext, item: Item, source: str, arm: Arm, seed: int) -> Program[Result]:
         answers: list[Answer] = []
         for turn, question in enumerate(item.questions):
             # Photos must not share random numbers, or their errors would not be independent.
@@ -138,7 +133,7 @@ class Experiment:
             prompt = self.options.prompt or (None if self.options.length else question)
             history = list(zip(item.questions, (a.text for a in answers), strict=False)) * item.is_dialogue
             options = arm.options(self.options, prompt=prompt, seed=own_seed)
-            answers.append((yield from arm.answer(image_context, options, self.profile, history)))
+            answers.append((yield from arm.answer(context, options, self.profile, history)))
         texts, tokens = [answer.text for answer in answers], sum(answer.tokens for answer in answers)
         stepped_down = any(answer.stepped_down for answer in answers)
         return Result(item.id, arm.name, seed, source, texts, tokens, answers[0].entropy, stepped_down)

@@ -33,7 +33,7 @@ class Timing:
         return cls(*map(median, zip(*(vars(timing).values() for timing in timings), strict=True)))
 
 
-def timed(image_context: ImageContext, options: CaptionOptions, rule: Rule) -> Program[Timing]:
+def timed(context: ImageContext, options: CaptionOptions, rule: Rule) -> Program[Timing]:
     """Writes all of `options.max_tokens`, even if the model would rather stop."""
     in_rule = 0.0
 
@@ -45,7 +45,7 @@ def timed(image_context: ImageContext, options: CaptionOptions, rule: Rule) -> P
         return adjusted
 
     times = [time.perf_counter()]
-    with closing(start_draft(image_context, options, timed_rule)) as draft:
+    with closing(start_draft(context, options, timed_rule)) as draft:
         if (room := draft.branches[0].room) < (options.max_tokens or 0):
             raise InputError(f"only {room} tokens fit in the model's context")
         while not (yield from draft.write_token(may_end=False)):
@@ -60,19 +60,12 @@ def measure(
     """Figures as they are found. The first come at once, which tells the caller when loading ended."""
     from flb_edge.engine.scheduler import Task, run_tasks
 
-    yield {
-        "model": session.files.name,
-        "device": session.device,
-        "threads": session.model.llama.n_threads,
-    }
+    yield {"model": session.files.name, "device": session.device, "threads": session.model.llama.n_threads}
     options = CaptionOptions(method="flb", length="long", max_tokens=tokens)
 
     def run(count: int) -> list[Timing]:
-        image_contexts = (session.model.open_image(image, detail) for _ in range(count))
-        tasks = (
-            [Task(image_context, timed(image_context, options, rule_for(options)), tokens)]
-            for image_context in image_contexts
-        )
+        contexts = (session.model.open_image(image, detail) for _ in range(count))
+        tasks = ([Task(context, timed(context, options, rule_for(options)), tokens)] for context in contexts)
         timings = []
         with session.exclusive():
             for _, outcome in run_tasks(session.model, tasks, min(count, WIDTH)):

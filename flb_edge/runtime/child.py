@@ -1,4 +1,4 @@
-"""A captioner in a child process, since a failing GPU can abort its process or never answer."""
+"""A session in a child process, since a failing GPU can abort its process or never answer."""
 
 import logging
 import multiprocessing
@@ -103,11 +103,10 @@ def _work(pipe: "Connection", abandoned: Any, stderr: Path) -> None:
             session = _open(pipe, *pipe.recv())
         except Exception as error:
             return pipe.send(("error", error))
-        session.turns.is_abandoned = lambda: bool(abandoned.value)
         pipe.send(("done", session.device))
         while job := pipe.recv():
             try:
-                with closing(job(session)) as items:
+                with closing(session.run(job, lambda: bool(abandoned.value))) as items:
                     for item in items:
                         pipe.send(("item", item))
                         if not pipe.recv():
@@ -136,6 +135,6 @@ def _open(pipe: "Connection", files: ModelFiles, options: DeviceOptions) -> Sess
 
     threading.Thread(target=watch, daemon=True).start()
     session = Session(files, options)
-    placement = session.placement
+    placement = session.loader.loaded().placement
     uses_cpu = placement.layers >= 0 or not placement.projector_on_gpu
     return session

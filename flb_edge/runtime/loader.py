@@ -62,10 +62,8 @@ class Loader(Fallback["LoadedModel"]):
                     loaded = self.loaded()
                 finally:
                     self._writable = False
-            loaded.model.adapter, self._evaluator = (
-                Adapter(loaded.model, torch_model, evaluator),
-                options.evaluator,
-            )
+            loaded.model.adapter = Adapter(loaded.model, torch_model, evaluator)
+            self._evaluator = options.evaluator
         return loaded
 
     def close(self) -> None:

@@ -6,7 +6,7 @@ import weakref
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, closing
 from functools import partial
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeVar
 
 from flb_edge.decoding.interface import Say
 from flb_edge.decoding.messages import Message
@@ -25,8 +25,9 @@ from flb_edge.store.gguf_files import ModelFiles
 from flb_edge.store.profiles import load_profile
 
 if TYPE_CHECKING:
-    from flb_edge.engine.devices import Placement
     from flb_edge.engine.model import Model
+
+Item = TypeVar("Item")
 
 
 class Session:
@@ -34,20 +35,20 @@ class Session:
         self.files = files
         self.profile = load_profile(files)
         self.turns = Turns()
-        self._loader = Loader(files, devices, download, self.turns.checkpoint)
+        self.loader = Loader(files, devices, download, self.turns.checkpoint)
         _open.add(self)
 
     @property
     def device(self) -> str:
-        return self._loader.device
+        return self.loader.device
 
     @property
     def model(self) -> "Model":
-        return self._loader.loaded().model
+        return self.loader.loaded().model
 
-    @property
-    def placement(self) -> "Placement":
-        return self._loader.loaded().placement
+    def run(self, job: Callable[["Session"], Item], is_abandoned: Callable[[], bool]) -> Item:
+        self.turns.is_abandoned = is_abandoned
+        return job(self)
 
     def write(
         self, image: ImageSource, options: CaptionOptions, streaming: bool = True
@@ -79,18 +80,18 @@ class Session:
 
     def ready_for(self, options: CaptionOptions) -> "Model":
         """The engine's model, with whatever the options' method needs."""
-        return self._loader.ready_for(options).model
+        return self.loader.ready_for(options).model
 
     def exclusive(self) -> AbstractContextManager[None]:
         """For work on `model` itself. Other threads wait."""
         return self.turns.exclusive()
 
     def close(self) -> None:
-        self.turns.close(self._loader.close)
+        self.turns.close(self.loader.close)
 
     def _retried(self, work: Callable[[], Iterator[str | Caption]], streaming: bool) -> Steps[str | Caption]:
         said = False
-        with closing(self._loader.attempt(lambda _: work())) as events:
+        with closing(self.loader.attempt(lambda _: work())) as events:
             for event in events:
                 if isinstance(event, Restart):
                     if said:  # the CPU might word it differently, and streamed text cannot be taken back
@@ -103,11 +104,11 @@ class Session:
         self, images: Iterable[Source], options: CaptionOptions
     ) -> Steps[tuple[Source, Caption | InputError]]:
         def work(_: object) -> Iterator[Entry[Source]]:
-            return batch.run(self._loader.ready_for(options), stops_early=lambda: self.turns.is_handing_over)
+            return batch.run(self.loader.ready_for(options), stops_early=lambda: self.turns.is_handing_over)
 
         with closing(Batch(images, options, self.profile)) as batch:
             while True:
-                with closing(self._loader.attempt(work)) as entries:
+                with closing(self.loader.attempt(work)) as entries:
                     for entry in entries:
                         if isinstance(entry, Entry):
                             done = entry.outcome
@@ -138,7 +139,7 @@ class Session:
         started: float,
         is_turn: bool = False,
     ) -> Iterator[str | Caption]:
-        loaded = self._loader.ready_for(options)
+        loaded = self.loader.ready_for(options)
         with closing(loaded.handler.generate(loaded.llama, messages, options, form, self.profile)) as events:
             for event in events:
                 if isinstance(event, Say):
@@ -172,4 +173,4 @@ _open: weakref.WeakSet[Session] = weakref.WeakSet()
 def _close_all() -> None:
     """Later, Python may have taken apart the modules that freeing a model needs."""
     for session in list(_open):
-        session.turns.close_at_exit(session._loader.close)
+        session.turns.close_at_exit(session.loader.close)

@@ -17,22 +17,7 @@ __all__ = ["Job", "Restart", "Supervisor"]
 _NO_GPUS = {"CUDA_VISIBLE_DEVICES": "-1", "GGML_METAL_DEVICES": "0", "GGML_DISABLE_VULKAN": "1"}
 
 
-class _InProcess:
-    def __init__(self, files: ModelFiles, options: DeviceOptions) -> None:
-        # A sick driver can abort even a CPU run.
-        with _environment(_NO_GPUS if options.device == "cpu" else {}):
-            self._session = Session(files, options)
-        self.device = self._session.device
-
-    def run(self, job: Job[Item], is_abandoned: Callable[[], bool]) -> Iterator[Item]:
-        self._session.turns.is_abandoned = is_abandoned
-        return job(self._session)
-
-    def close(self) -> None:
-        self._session.close()
-
-
-class Supervisor(Fallback[Child | _InProcess]):
+class Supervisor(Fallback[Child | Session]):
     """Loads the model when a job comes."""
 
     def __init__(self, files: ModelFiles, options: DeviceOptions) -> None:
@@ -58,10 +43,11 @@ class Supervisor(Fallback[Child | _InProcess]):
     def close(self) -> None:
         self.unload()
 
-    def _load(self, options: DeviceOptions) -> Child | _InProcess:
+    def _load(self, options: DeviceOptions) -> Child | Session:
         if options.device == "gpu" and build.gpu_backends():
             return Child(self.files, options, lambda: self._is_stopping)
-        return _InProcess(self.files, options)
+        with _environment(_NO_GPUS if options.device == "cpu" else {}):  # a sick driver can abort a CPU run
+            return Session(self.files, options)
 
 
 @contextmanager

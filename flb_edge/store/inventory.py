@@ -1,4 +1,4 @@
-"""The catalogue and the shelf, side by side."""
+"""The catalogue and the stored models, side by side."""
 
 from dataclasses import dataclass, replace
 from typing import Literal

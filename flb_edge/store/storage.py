@@ -113,7 +113,7 @@ def staging_folder(name: str) -> Iterator[Path]:
 
 
 def publish(name: str, model: Path, projector: Path, repository: str, revision: str, scratch: Path) -> None:
-    """Move a finished pair from the workshop `scratch` to the shelf."""
+    """Move a finished pair from the staging folder `scratch` into the store."""
     staged = scratch / "staged"
     shutil.rmtree(staged, ignore_errors=True)
     staged.mkdir()

@@ -1,4 +1,4 @@
-"""Carrying a stored model to a machine with no network."""
+"""Exporting and importing a stored model, for a machine with no network."""
 
 import shutil
 from pathlib import Path

@@ -26,6 +26,12 @@ def cut_off(adjusted: Logits, logits: Logits, beta: float, penalty: float = math
     return np.where(plausible(logits, beta), adjusted, adjusted - np.float32(penalty))
 
 
+def as_first(scores: Logits) -> Logits:
+    """A copy, since the engine refills its buffer. A banned token must not turn 0 * -inf into NaN."""
+    first = np.array(scores, dtype=np.float32)
+    return np.nan_to_num(first, neginf=first[np.isfinite(first)].min())
+
+
 class FirstLogitBoost:
     """A llama-cpp-python logits processor that adds the first step's logits to every later step's.
 
@@ -71,9 +77,7 @@ class FirstLogitBoost:
     def advance(self, scores: Logits, raw: Logits | None = None) -> Logits:
         """Boost the next step. If a bias has already changed `scores`, `raw` holds the model's own."""
         if self._first is None:
-            # A copy, since the engine refills its buffer. A banned token must not turn 0 * -inf into NaN.
-            first = np.array(scores if raw is None else raw, dtype=np.float32)
-            self._first = np.nan_to_num(first, neginf=first[np.isfinite(first)].min())
+            self._first = as_first(scores if raw is None else raw)
         self._step += 1
         return self.apply(scores, self._first, self._step - 1)
 

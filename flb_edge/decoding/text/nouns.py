@@ -23,47 +23,22 @@ _SINGULAR = ("a", "an", "one", "another", "each", "this")
 _BE_AND_HAVE = ("is", "are", "be", "has", "have", "appear", "look", "seem")
 _LOOKS = (  # the lexicon takes some for nouns
     *("round", "square", "rectangular", "oval", "plain", "smooth", "grayscale", "red", "green", "blue"),
-    *(
-        "yellow",
-        "purple",
-        "pink",
-        "brown",
-        "black",
-        "white",
-        "gray",
-        "grey",
-        "beige",
-        "tan",
-        "silver",
-        "gold",
-    ),
+    *("yellow", "purple", "pink", "brown", "black", "white", "gray", "grey", "beige", "tan"),
+    *("silver", "gold"),
 )
 _VAGUE = (
     *("several", "few", "many", "other", "various", "multiple", "numerous", "same", "different", "main"),
     *("first", "second", "third", "small", "large", "big", "little"),
 )
 _PLURAL_ENDINGS = (  # the first that leaves a word of the lexicon counts
-    *(
-        ("(?<=ea|el|al|ol|oa|ar|oo)ves", "f"),
-        ("(?<=kni)ves", "fe"),
-        ("(?<=..)ies", "y"),
-        ("s", ""),
-        ("es", ""),
-    ),
-    *(("men", "man"), ("children", "child"), ("people", "person"), ("feet", "foot"), ("mice", "mouse")),
-    *(("geese", "goose"), ("teeth", "tooth")),
+    *(("(?<=ea|el|al|ol|oa|ar|oo)ves", "f"), ("(?<=kni)ves", "fe"), ("(?<=..)ies", "y"), ("s", "")),
+    *(("es", ""), ("men", "man"), ("children", "child"), ("people", "person"), ("feet", "foot")),
+    *(("mice", "mouse"), ("geese", "goose"), ("teeth", "tooth")),
 )
 _ONLY_PLURAL = (
-    "clothes",
-    "jeans",
-    "pants",
-    "shorts",
-    "trousers",
-    "sunglasses",
-    "goggles",
-    "scissors",
-    "woods",
+    *("clothes", "jeans", "pants", "shorts", "trousers", "sunglasses", "goggles", "scissors", "woods"),
 )
+_PRONOUNS = ("that", "this", "each", "one", "all", "both")  # determiners that a verb may follow
 _AFTER_A_NOUN = ("light", "frame", "top", "camera", "lot")
 _ABSTRACT = re.compile(r"(?<!har)ness$|ility$|ency$|istic$|ism$|\w{3}ation$")
 
@@ -160,21 +135,10 @@ def _in_context(words: list[str], tags: list[str], index: int, opener: str | Non
         is_noun = after in _VERBS if tag == "VBZ" else has_other_verb or opener is None
         return "NNS" if is_noun and opener not in _SINGULAR else "VBZ"
     if tag in ("VB", "VBP", "VBZ"):  # "a sink", "a teddy bear", "a toilet, sink, and bath"
-        modified = before in (*_DETERMINERS, "JJ") and previous not in (
-            "that",
-            "this",
-            "each",
-            "one",
-            "all",
-            "both",
-        )
+        modified = before in (*_DETERMINERS, "JJ") and previous not in _PRONOUNS
         listed = before in (",", "CC") and after in (",", ".", "CC") and set(_NOUNS) & set(tags[:index])
-        if (
-            modified
-            or listed
-            or (tag == "VBZ" and previous in _PLACES)
-            or (before == "NN" and opener and after not in _DETERMINERS)
-        ):
+        ends_a_compound = before == "NN" and opener and after not in _DETERMINERS
+        if modified or listed or ends_a_compound or (tag == "VBZ" and previous in _PLACES):
             return "NNS" if tag == "VBZ" else "NN"
     if tag == "NN" and before in _NOUNS and after in ("DT", "PRP", "PRP$"):  # "men loading a van"
         return "VBG"

@@ -17,24 +17,23 @@ from flb_edge.errors import InputError, UsageError
 from flb_edge.options import CaptionOptions, Length, Method
 from flb_edge.runtime.device_options import DeviceOptions
 
+_folder = shared.option_in("Folders and sidecars")
 _folder_options = shared.all_of(
-    click.option("--recursive", is_flag=True, help="Also look in the folders below."),
-    click.option(
-        "--write", type=shared.choice(Sidecar), help="Store each caption beside its photo, or in it."
-    ),
-    click.option("--out-dir", metavar="DIR", help="Write there instead, in folders like the source's."),
-    click.option("--overwrite", is_flag=True, help="Replace existing captions, people's too."),
-    click.option("--redo", is_flag=True, help="In XMP, replace our captions that another model made."),
-    click.option("--alt-text", is_flag=True, help="In XMP, also fill IPTC's alt-text field."),
-    click.option("--prefix", help="Text to put before each caption."),
-    click.option("--suffix", help="Text to put after each caption."),
-    click.option("--shard", metavar="K/N", help="Do only the Kth of N shares of the photos."),
-    click.option("--report", metavar="FILE.html", help="Write a contact sheet of the run, least sure first."),
-    click.option("--dry-run", is_flag=True, help="Only list what would be done."),
+    _folder("--recursive", is_flag=True, help="Also look in the folders below."),
+    _folder("--write", type=shared.choice(Sidecar), help="Store each caption beside its photo, or in it."),
+    _folder("--out-dir", metavar="DIR", help="Write there instead, in folders like the source's."),
+    _folder("--overwrite", is_flag=True, help="Replace existing captions, even a person's."),
+    _folder("--redo", is_flag=True, help="In XMP, replace our captions that another model made."),
+    _folder("--alt-text", is_flag=True, help="In XMP, also fill IPTC's alt-text field."),
+    _folder("--prefix", help="Text to put before each caption."),
+    _folder("--suffix", help="Text to put after each caption."),
+    _folder("--shard", metavar="K/N", help="Do only the Kth of N shares of the photos."),
+    _folder("--report", metavar="FILE.html", help="Write a contact sheet of the run, least sure first."),
+    _folder("--dry-run", is_flag=True, help="Only list what would be done."),
 )
 
 
-@click.command()
+@click.command(cls=shared.Sectioned)
 @click.argument("paths", nargs=-1, required=True)
 @click.option(
     "--length", type=shared.choice(Length), help="One sentence, one to three (default), or a paragraph."
@@ -46,11 +45,16 @@ _folder_options = shared.all_of(
 @shared.sampling_options
 @shared.json_option
 @_folder_options
-@shared.decoding_options
-@shared.adapt_options
+@shared.every_methods_options
 @shared.model_options
 def caption(paths: tuple[str, ...], **given: Any) -> None:
-    """Caption images and clips, or folders of them. A path of - reads one from stdin."""
+    """Caption images and clips, or folders of them. A path of - reads one from stdin.
+
+    \b
+      flb-edge caption photo.jpg
+      flb-edge caption photo.jpg --length short --max-chars 125
+      flb-edge caption ~/Pictures --recursive --write xmp
+    """
     writing = shared.settings_from(WriteOptions, given)
     options = writing.leaving_room(shared.settings_from(CaptionOptions, given))
     shared.settings_from(DeviceOptions, given)

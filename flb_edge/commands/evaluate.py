@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 _USUAL_ARMS = "plain-greedy,flb-greedy,grounded-greedy,plain-sampled,flb-sampled"
 
 
-@click.command("eval")
+@click.command("eval", cls=shared.Sectioned)
 @score.benchmark_argument
 @click.argument("labels", type=score.PATH, nargs=-1, required=True)
 @click.option("--out", type=score.PATH, required=True, help="The run's folder. Give it again to resume.")
@@ -39,8 +39,7 @@ _USUAL_ARMS = "plain-greedy,flb-greedy,grounded-greedy,plain-sampled,flb-sampled
 )
 @click.option("--temperature", type=float, default=1.0, show_default=True, help="Of the sampled arms.")
 @click.option("--embeddings", type=score.PATH, help="Keep encoded photos in this folder, for later runs.")
-@shared.decoding_options
-@shared.adapt_options
+@shared.every_methods_options
 @shared.model_options
 @score.scoring_options
 def evaluate(name: str, labels: tuple[Path, ...], out: Path, **given: Any) -> None:

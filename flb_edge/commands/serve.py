@@ -10,7 +10,7 @@ from flb_edge.errors import FLBError
 from flb_edge.options import CaptionOptions, Length
 
 
-@click.command()
+@click.command(cls=shared.Sectioned)
 @click.option(
     "--host", default="127.0.0.1", show_default=True, help="Any but loopback needs a key or --allow-client."
 )

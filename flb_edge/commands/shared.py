@@ -1,8 +1,10 @@
 """Options that several commands take."""
 
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 from dataclasses import fields
+from functools import partial
 from typing import TYPE_CHECKING, Any, TypeVar, get_args
 
 import click
@@ -29,6 +31,23 @@ def all_of(*options: Callable[[Any], Any]) -> Callable[[Command], Command]:
     return decorate
 
 
+def option_in(section: str) -> Callable[..., Any]:
+    return partial(click.option, cls=type("Option", (click.Option,), {"section": section}))
+
+
+class Sectioned(click.Command):
+    """Its help lists the plain options first, and then each section by name, which puts research last."""
+
+    def format_options(self, context: click.Context, formatter: click.HelpFormatter) -> None:
+        sections: dict[str, list[tuple[str, str]]] = defaultdict(list)
+        for option in self.get_params(context):
+            if isinstance(option, click.Option) and (row := option.get_help_record(context)):
+                sections[getattr(option, "section", "")].append(row)
+        for title, rows in sorted(sections.items()):
+            with formatter.section(title or "Options"):
+                formatter.write_dl(rows)
+
+
 def choice(literal: object) -> click.Choice[str]:
     return click.Choice(get_args(literal))
 
@@ -39,47 +58,51 @@ def _default_model() -> str:
     return default_model()
 
 
+_model, _research = option_in("Model and device"), option_in("Research settings (docs/methods.md)")
+
 model_options = all_of(
-    click.option(
+    _model(
         "--model",
         metavar="NAME|REPO|FILE",
         default=_default_model,
         help=f"See `flb-edge models`.  [default: {DEFAULT_MODEL}]",
     ),
-    click.option("--mmproj", metavar="FILE", help="The projector, if it is not the one beside a GGUF model."),
-    click.option(
-        "--device", type=choice(Device), help="auto (default) falls back to the CPU; gpu never does."
-    ),
-    click.option("--gpu-layers", type=int, help="How many layers go on the GPU.  [default: all]"),
-    click.option("--projector-device", type=choice(Device), help="Where the vision encoder runs."),
-    click.option("--threads", type=int, help="CPU threads.  [default: the usable physical cores]"),
+    _model("--mmproj", metavar="FILE", help="The projector, if it is not the one beside a GGUF model."),
+    _model("--device", type=choice(Device), help="auto (default) falls back to the CPU; gpu never does."),
+    _model("--gpu-layers", type=int, help="How many layers go on the GPU.  [default: all]"),
+    _model("--projector-device", type=choice(Device), help="Where the vision encoder runs."),
+    _model("--threads", type=int, help="CPU threads.  [default: the usable physical cores]"),
 )
 
-decoding_options = all_of(
-    click.option("--gamma", type=float, help="The first logit's largest weight.  [paper: 0.3]"),
-    click.option("--lambda", "lam", type=float, help="How fast that weight changes.  [paper: 0.05]"),
-    click.option("--beta", type=float, help="The plausibility cut-off.  [paper: 0.1]"),
-    click.option("--schedule", type=choice(Schedule), help="How the weight changes.  [paper: increasing]"),
-    click.option("--confidence", type=float, help="How sure grounded must be of a claim, 0 to 1."),
-    click.option("--detail", type=choice(Detail), help="One tile (default), up to 5, or up to 17."),
-    click.option("--alpha", type=float, help="The strength of vcd and icd.  [default: 1]"),
-    click.option("--noise-step", type=int, help="vcd's noise, 0 to 999.  [default: 500]"),
-    click.option("--disturbance", help="icd's misleading instruction."),
-    click.option("--m3id-gate", type=float, help="m3id acts while no token is this likely.  [default: 0.3]"),
-    click.option("--m3id-cap", type=float, help="m3id's largest weight.  [default: 25]"),
-)
 
-evaluator_option = click.option(
-    "--evaluator", metavar="FILE", help="One from `flb-edge train`.  [default: ours]"
-)
+def _decoding_options(has_rivals: bool) -> Callable[[Command], Command]:
+    rival = partial(_research, hidden=not has_rivals)
+    return all_of(
+        click.option("--detail", type=choice(Detail), help="How closely the model looks.  [default: low]"),
+        click.option("--confidence", type=float, help="How sure the check must be of a claim, 0 to 1."),
+        _research("--gamma", type=float, help="The first logit's largest weight.  [paper: 0.3]"),
+        _research("--lambda", "lam", type=float, help="How fast that weight changes.  [paper: 0.05]"),
+        _research("--beta", type=float, help="The plausibility cut-off.  [paper: 0.1]"),
+        _research("--schedule", type=choice(Schedule), help="How the weight changes.  [paper: increasing]"),
+        rival("--alpha", type=float, help="The strength of vcd and icd.  [default: 1]"),
+        rival("--noise-step", type=int, help="How much noise vcd adds, 0 to 999.  [default: 500]"),
+        rival("--disturbance", help="The misleading instruction that icd gives."),
+        rival("--m3id-gate", type=float, help="m3id acts while no token is this likely.  [default: 0.3]"),
+        rival("--m3id-cap", type=float, help="The largest weight of m3id.  [default: 25]"),
+    )
 
-adapt_options = all_of(
-    click.option("--steps", type=int, help="adapt's updates for each photo.  [default: 5]"),
-    click.option("--beams", type=int, help="adapt's captions in each step.  [default: 5]"),
-    click.option("--learning-rate", type=float, help=f"adapt's.  [default: {CaptionOptions.learning_rate}]"),
-    click.option("--nhp-weight", type=float, help="In adapt's reward, beside SAS.  [default: 1]"),
-    click.option("--rerank", is_flag=True, help="adapt: end with the best-rewarded beam, not the likeliest."),
-    click.option("--with-flb", is_flag=True, help="adapt: write the final caption with FLB."),
+
+decoding_options = _decoding_options(has_rivals=False)  # for commands whose --method has no vcd, icd or m3id
+evaluator_option = _research("--evaluator", metavar="FILE", help="One that `flb-edge train` made.")
+
+every_methods_options = all_of(
+    _decoding_options(has_rivals=True),
+    _research("--steps", type=int, help="How many updates adapt makes for each photo.  [default: 5]"),
+    _research("--beams", type=int, help="How many captions adapt writes in each step.  [default: 5]"),
+    _research("--learning-rate", type=float, help="The size of adapt's updates.  [default: 0.0005]"),
+    _research("--nhp-weight", type=float, help="How much truth counts in adapt's reward.  [default: 1]"),
+    _research("--rerank", is_flag=True, help="Let adapt end with the best-rewarded beam, not the likeliest."),
+    _research("--with-flb", is_flag=True, help="Let adapt write its final caption with FLB."),
     evaluator_option,
 )
 

@@ -49,9 +49,8 @@ class Captioner:
     ) -> None:
         devices = DeviceOptions(device, gpu_layers, projector_device, threads)
         if not isinstance(model, ModelFiles):
-            model = resolve_model(
-                default_model() if model is None else model, mmproj, download=download, progress=progress
-            )
+            name = default_model() if model is None else model
+            model = resolve_model(name, mmproj, download=download, progress=progress)
         self._session = Session(model, devices, download)
 
     @property

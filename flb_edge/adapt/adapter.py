@@ -41,9 +41,8 @@ class Adapter:
 class Episode:
     def __init__(self, adapter: Adapter, context: ImageContext, learning_rate: float) -> None:
         self._adapter, self._context = adapter, context
-        self.norm_weights = {
-            name: torch.tensor(v, requires_grad=True) for name, v in adapter.norm_weights.original.items()
-        }
+        original = adapter.norm_weights.original
+        self.norm_weights = {name: torch.tensor(v, requires_grad=True) for name, v in original.items()}
         self._optimizer = torch.optim.Adam(self.norm_weights.values(), learning_rate)
 
     def scores(self, captions: Sequence[str]) -> list[tuple[float, float]]:
@@ -53,18 +52,14 @@ class Episode:
         return [(fmean(s.sas for s in each), fmean(s.nhp for s in each)) for each in scores]
 
     def objective(self, question: str, answers: Sequence[Sequence[int]], rewards: Sequence[float]) -> Tensor:
-        torch_model = self._adapter.torch_model
+        model = self._adapter.torch_model
         with closing(self._context.ask(question)) as branch:
             head = [
-                torch.from_numpy(item.embedding)
-                if isinstance(item, ImageChunk)
-                else torch_model.embed([item])
+                torch.from_numpy(item.embedding) if isinstance(item, ImageChunk) else model.embed([item])
                 for item in branch.prefix.head
             ]
-            prompt = torch.cat([*head, torch_model.embed(branch.tokens)])
-        return (
-            torch_model.log_probabilities(prompt, answers, self.norm_weights) * torch.tensor(rewards)
-        ).mean()
+            prompt = torch.cat([*head, model.embed(branch.tokens)])
+        return (model.log_probabilities(prompt, answers, self.norm_weights) * torch.tensor(rewards)).mean()
 
     def reinforce(self, question: str, answers: Sequence[Sequence[int]], rewards: Sequence[float]) -> float:
         before = self._flat_weights()
@@ -73,9 +68,7 @@ class Episode:
             (-self.objective(question, answers, rewards)).backward()
             self._optimizer.step()
         self._context.close()  # what the cache holds came from the old weights
-        self._adapter.norm_weights.write(
-            {name: gain.detach().numpy() for name, gain in self.norm_weights.items()}
-        )
+        self._adapter.norm_weights.write({k: v.detach().numpy() for k, v in self.norm_weights.items()})
         return float((self._flat_weights() - before).norm())
 
     def close(self) -> None:

@@ -46,10 +46,8 @@ class TorchModel:
         self._head_width = int(matrices["blk.0.attn_q.weight"].shape[1]) // settings["attention.head_count"]
         self._epsilon = settings["attention.layer_norm_rms_epsilon"]
         self._frequencies = _frequencies(settings, self._head_width)
-        needed, free = (
-            sum(4 * each.n_elements for each in matrices.values()),
-            psutil.virtual_memory().available,
-        )
+        needed = sum(4 * each.n_elements for each in matrices.values())
+        free = psutil.virtual_memory().available
         if needed > free:
             raise FLBError(
                 f"adapt needs {needed / 1e9:.1f} GB for this model, and {free / 1e9:.1f} GB is free"

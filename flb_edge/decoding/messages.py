@@ -4,7 +4,7 @@ import base64
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, get_args
 
 from PIL import Image
 
@@ -14,12 +14,7 @@ from flb_edge.media.video import Clip
 
 Role = Literal["system", "user", "assistant"]
 Part = str | bytes | Image.Image | Clip  # text, an image file's contents, a picture or a clip
-_ROLES: dict[str, Role] = {
-    "system": "system",
-    "developer": "system",
-    "user": "user",
-    "assistant": "assistant",
-}
+_ROLES: dict[str, Role] = {role: role for role in get_args(Role)} | {"developer": "system"}
 _LOOKS_BACK = re.compile(
     r"(?i)\b(?:both|first|earlier|previous|before|last|other|same|similar|common|differ\w*|compar\w+|chang\w+|than"
     r"|too|also|again|each|was|were|images|pictures|photos|which (?:one|image|picture|photo|is|of))\b"

@@ -1,7 +1,7 @@
 """Many token sequences in one KV cache, with whatever they have in common computed once."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from itertools import takewhile
 
 import llama_cpp
@@ -122,12 +122,8 @@ class Cache:
         prefixes = {*self._prefixes, *(branch.prefix for branch in branches)}
         if sequences > MAX_SEQUENCES:
             raise FLBError(f"too much at once: {sequences} sequences, and the limit is {MAX_SEQUENCES}")
-        unsplit = [
-            p.cells
-            for prefix in prefixes
-            for p in prefix.head
-            if isinstance(p, ImageChunk) and p.needs_one_batch
-        ]
+        chunks = (item for prefix in prefixes for item in prefix.head if isinstance(item, ImageChunk))
+        unsplit = [chunk.cells for chunk in chunks if chunk.needs_one_batch]
         # Work that starts on an empty cache meets it as a new process would, so that results repeat exactly.
         size = self.context.size if self._prefixes else self.usual_size
         size = size.covering(Size(cells=0, sequences=0, batch=max(unsplit, default=0)))
@@ -135,7 +131,7 @@ class Cache:
             roomy = Size(max(cells + _HEADROOM, cells * 3 // 2), min(2 * sequences, MAX_SEQUENCES))
             size = size.covering(roomy)
         if self._is_recurrent and not self._prefixes:
-            size = replace(size, cells=2 * size.cells)  # for snapshots
+            size = size._replace(cells=2 * size.cells)  # for snapshots
         if size != self.context.size or self.context.pointer is None:
             self._rebuild(size)
         elif not self._prefixes:

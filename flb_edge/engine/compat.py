@@ -1,6 +1,7 @@
 """Every private name of llama-cpp-python that we use. Start here when moving to another version."""
 
 import ctypes
+import inspect
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
@@ -15,8 +16,9 @@ from llama_cpp.llama_grammar import LlamaGrammar
 __all__ = ["LlamaBatch", "LlamaModel"]
 
 VERSION = "0.3.38"  # the one that this file was checked against
-as_chat = llama_chat_format._convert_completion_to_chat
-as_tool_call = llama_chat_format._convert_completion_to_chat_function
+SAMPLER_SETTINGS = inspect.signature(Llama._init_sampler).parameters.keys()
+as_chat: Any = llama_chat_format._convert_completion_to_chat
+as_tool_call: Any = llama_chat_format._convert_completion_to_chat_function
 
 
 def library(name: str) -> ctypes.CDLL:

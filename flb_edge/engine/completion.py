@@ -3,11 +3,13 @@
 import inspect
 import json
 import math
+import sys
 import time
 import uuid
 from collections.abc import Generator, Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import asdict, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -24,26 +26,16 @@ from flb_edge.options import MAX_TOKENS, CaptionOptions
 
 Event = Prompt | Say | Written
 _STOCK = {name: p.default for name, p in inspect.signature(Llama.create_chat_completion).parameters.items()}
-_FOR_THE_SAMPLER = (
-    "top_",
-    "min_p",
-    "typical_p",
-    "mirostat_",
-    "repeat_",
-    "presence_",
-    "frequency_",
-    "grammar",
-)
 
 
 class Completion:
     def __init__(self, model: Model, options: CaptionOptions, keywords: Mapping[str, Any]) -> None:
         # The stock defaults arrive as if the caller had chosen them. Only identity tells them apart.
         chosen = {k: v for k, v in keywords.items() if v is not None and v is not _STOCK.get(k)}
-        if chosen.pop("top_logprobs", None) is not None and chosen.get("logprobs"):
+        if chosen.get("logprobs") and "top_logprobs" in chosen:
             raise UsageError("FLBChatHandler gives no logprobs; a logits processor sees each step's logits")
-        tool, schema = _forced_tool(chosen) or (None, _response_schema(chosen.get("response_format")))
-        self._tool: str | None = tool
+        tool, schema = _forced_tool(chosen) or ("", _response_schema(chosen.get("response_format")))
+        self._as_chat = partial(compat.as_tool_call, tool) if tool else compat.as_chat
         if schema is not None:
             chosen.pop("grammar", None)
         if "grammar" in chosen and not compat.compiles(model.llama, chosen["grammar"]):
@@ -52,22 +44,19 @@ class Completion:
         size = model.prompts.vocabulary.size
         if not all(0 <= token < size and value < math.inf for token, value in self._bias.items()):
             raise UsageError(f"logit_bias needs token ids under {size} and values under infinity")
-        self._processors = list(chosen.get("logits_processor", []))
+        self._processors = list(chosen.pop("logits_processor", []))
         self._heading = {"id": f"cmpl-{uuid.uuid4()}", "created": int(time.time())}
         self._heading["model"] = chosen.get("model", model.llama.model_path)
 
         temperature, seed = chosen.get("temperature", 0.0), chosen.get("seed", 0)
         cap, verbatim = max(0, chosen.get("max_tokens", 0)), None
         if options.method == "flb" or self._bias or self._processors or "grammar" in chosen:
-            settings = {name: value for name, value in chosen.items() if name.startswith(_FOR_THE_SAMPLER)}
-            verbatim = Verbatim(
-                Sampling(temperature, seed, settings), cap or model.cache.limit, self._process
-            )
+            settings = {name: value for name, value in chosen.items() if name in compat.SAMPLER_SETTINGS}
+            verbatim = Verbatim(Sampling(temperature, seed, settings), cap or sys.maxsize, self._process)
             self.options = replace(options, method="flb")
         else:
-            self.options = replace(
-                options, temperature=temperature, seed=seed, max_tokens=min(cap, MAX_TOKENS) or None
-            )
+            tokens = min(cap, MAX_TOKENS) or None
+            self.options = replace(options, temperature=temperature, seed=seed, max_tokens=tokens)
         stop = chosen.get("stop") or ()
         stops = (stop,) if isinstance(stop, str) else tuple(stop)
         self.form = OutputFormat(None if schema is None else json.dumps(schema), stops, verbatim)
@@ -82,11 +71,6 @@ class Completion:
         """Reads the prompt only when the first chunk is wanted, so streams can be made ahead of use."""
         return self._as_chat(self._completions(events), stream=True)
 
-    def _as_chat(self, result: Any, stream: bool) -> Any:
-        return (
-            compat.as_tool_call(self._tool, result, stream) if self._tool else compat.as_chat(result, stream)
-        )
-
     def _completions(self, events: Generator[Event, None, None]) -> Iterator[dict[str, Any]]:
         with closing(events):
             for event in events:
@@ -98,9 +82,8 @@ class Completion:
                     self._written = event
         read, wrote = len(self._prompt_ids), self._written.tokens
         usage = {"prompt_tokens": read, "completion_tokens": wrote, "total_tokens": read + wrote}
-        yield self._completion("", "length" if self._written.finish_reason == "length" else "stop") | {
-            "usage": usage
-        }
+        finish = "length" if self._written.finish_reason == "length" else "stop"
+        yield self._completion("", finish) | {"usage": usage}
 
     def _completion(self, text: str, finish: str | None) -> dict[str, Any]:
         return {**self._heading, "choices": [{"text": text, "logprobs": None, "finish_reason": finish}]}

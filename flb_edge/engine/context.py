@@ -6,7 +6,6 @@ import sys
 import threading
 from collections.abc import Callable, Sequence
 from contextlib import closing
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -27,16 +26,13 @@ if sys.platform != "win32":  # or a forked process could inherit it held
     )
 
 
-@dataclass(frozen=True)
-class Size:
+class Size(NamedTuple):
     cells: int = 768
     sequences: int = 32
     batch: int = 512
 
     def covering(self, other: "Size") -> "Size":
-        return Size(
-            max(self.cells, other.cells), max(self.sequences, other.sequences), max(self.batch, other.batch)
-        )
+        return Size(*map(max, self, other))
 
 
 class Entry(NamedTuple):
@@ -129,14 +125,10 @@ class Context:
             checkpoint()
             portion = entries[start : start + self.size.batch]
             batch.n_tokens = len(portion)
-            for row, entry in enumerate(portion):
-                batch.token[row], batch.pos[row], batch.logits[row] = (
-                    entry.token,
-                    entry.position,
-                    entry.wants_logits,
-                )
-                batch.n_seq_id[row] = len(entry.sequences)
-                for index, sequence in enumerate(entry.sequences):
+            for row, (token, position, sequences, wants_logits) in enumerate(portion):
+                batch.token[row], batch.pos[row], batch.logits[row] = token, position, wants_logits
+                batch.n_seq_id[row] = len(sequences)
+                for index, sequence in enumerate(sequences):
                     batch.seq_id[row][index] = sequence
             with native.attempt("run the model"):
                 native.check(llama_cpp.llama_decode(self.pointer, batch))

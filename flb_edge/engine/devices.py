@@ -47,7 +47,6 @@ def gpus() -> list[Gpu]:
                 base.ggml_backend_dev_memory(device, ctypes.byref(free), ctypes.byref(total))
                 name = base.ggml_backend_dev_name(device).decode().lower()
                 description = base.ggml_backend_dev_description(device).decode()
-                found.append(
-                    Gpu(name, description, free.value, total.value, kind == _INTEGRATED, device.value)
-                )
+                is_integrated = kind == _INTEGRATED
+                found.append(Gpu(name, description, free.value, total.value, is_integrated, device.value))
     return found

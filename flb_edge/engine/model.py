@@ -4,7 +4,6 @@ from collections.abc import Generator, Iterator
 from contextlib import closing, contextmanager
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 import llama_cpp
 from cachetools import LRUCache, cached
@@ -67,12 +66,9 @@ class Model:
         finally:
             projector.remember = otherwise
 
-    def loop(self) -> Loop[Any, Any]:
-        return Loop(self.llama, self.cache)
-
     def run(self, program: Program[Result]) -> Generator[Say | Result, None, None]:
         """One program by itself: what it says, and then its result."""
-        with closing(self.loop()) as loop:
+        with closing(Loop[None, Result](self.llama, self.cache)) as loop:
             loop.add(None, program)
             while loop:
                 for _, event in loop.round():

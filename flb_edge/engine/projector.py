@@ -34,9 +34,8 @@ _SIDE_PER_TILE = 512  # for families that mtmd tiles or scales by itself
 class Projector:
     def __init__(self, path: Path, llama: Llama, *, use_gpu: bool) -> None:
         metadata = read_projector(path)
-        self.kind: str = metadata.get("clip.projector_type") or metadata.get(
-            "clip.vision.projector_type", "mlp"
-        )
+        kind = metadata.get("clip.projector_type") or metadata.get("clip.vision.projector_type", "mlp")
+        self.kind: str = kind
         self.remember: Remember = lambda digest, encode: encode()
         self._side: int = metadata.get("clip.vision.image_size", _SIDE_PER_TILE)
         self._layout = tiles.choose_layout(self.kind, metadata)
@@ -165,20 +164,9 @@ class ImageChunk:
         values = np.ctypeslib.as_ctypes(self.embedding.ravel())
         end = ctypes.pointer(llama_cpp.llama_pos())
         no_callback = mtmd_cpp.mtmd_helper_post_decode_callback(), ctypes.c_void_p()
+        arguments = self._projector.context, context, self._chunk, values, position, sequence, batch, end
         with native.attempt("read the image"):
-            native.check(
-                mtmd_cpp.mtmd_helper_decode_image_chunk(
-                    self._projector.context,
-                    context,
-                    self._chunk,
-                    values,
-                    position,
-                    sequence,
-                    batch,
-                    end,
-                    *no_callback,
-                )
-            )
+            native.check(mtmd_cpp.mtmd_helper_decode_image_chunk(*arguments, *no_callback))
 
 
 class Picture:

@@ -28,9 +28,7 @@ class Prompt:
                 items += [part for part in run if not isinstance(part, str)]
         if items[:1] != vocabulary.first_tokens:
             items[:0] = vocabulary.first_tokens
-        split = max(
-            (index + 1 for index, item in enumerate(items) if isinstance(item, ImageChunk)), default=0
-        )
+        split = max((at + 1 for at, item in enumerate(items) if isinstance(item, ImageChunk)), default=0)
         return cls(tuple(items[:split]), [item for item in items[split:] if isinstance(item, int)])
 
     @property

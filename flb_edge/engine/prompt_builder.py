@@ -29,9 +29,5 @@ class PromptBuilder:
     def read(self, messages: Sequence[Message], pictures: Iterable[Picture]) -> Prompt:
         """`pictures` are the messages' images, in order."""
         unused = iter(pictures)
-        return self.prompt(
-            [
-                Turn(m.role, [part if isinstance(part, str) else next(unused) for part in m.parts])
-                for m in messages
-            ]
-        )
+        turns = (Turn(m.role, [p if isinstance(p, str) else next(unused) for p in m.parts]) for m in messages)
+        return self.prompt(list(turns))

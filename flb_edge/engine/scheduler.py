@@ -9,6 +9,7 @@ from typing import Any, Generic
 from flb_edge.decoding.interface import Program, Result, Say
 from flb_edge.engine.context import MAX_SEQUENCES, Size
 from flb_edge.engine.image_context import ImageContext
+from flb_edge.engine.loop import Loop
 from flb_edge.engine.model import Model
 from flb_edge.errors import InputError
 
@@ -45,9 +46,8 @@ def run_tasks(
             yield from tasks
 
     def fits(tasks: set[Task[Any]]) -> bool:
-        cells = sum(task.cells for task in tasks) + sum(
-            context.cells for context in {t.context for t in tasks}
-        )
+        contexts = {task.context for task in tasks}
+        cells = sum(task.cells for task in tasks) + sum(context.cells for context in contexts)
         is_narrow = sum(task.sequences for task in tasks) <= width
         return cells <= budget and is_narrow and not any(task.alone for task in tasks)
 
@@ -55,7 +55,7 @@ def run_tasks(
     usual_size = model.cache.usual_size
     model.cache.usual_size = Size(cells=budget, sequences=min(MAX_SEQUENCES, _SLOTS_PER_SEQUENCE * width))
     try:
-        with closing(model.loop()) as loop:
+        with closing(Loop[Task[Result], Result](model.llama, model.cache)) as loop:
             waiting = next(queue, None)
             while waiting or running:
                 while waiting and (not running or fits({*running, waiting})):

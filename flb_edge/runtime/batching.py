@@ -112,16 +112,14 @@ class Batch(Generic[Source]):
         if isinstance(image := entry.image.result(), InputError):
             raise InputError(*image.args)
         options, views = self._options, views_for(self._options)
-        image_context = loaded.model.open_image(image, options.detail)
+        context = loaded.model.open_image(image, options.detail)
         adapts = options.method == "adapt"
         if not adapts:  # the evaluator needs the pixels
-            image_context.release_pixels(views)
+            context.release_pixels(views)
         if loaded.device == "cpu":  # on a GPU it may be needed again, by the CPU
             entry.image = None
         tokens = options.max_tokens or plan_for(options).max_tokens
-        return Task(
-            image_context, describe(image_context, options, self._profile), tokens, len(views), alone=adapts
-        )
+        return Task(context, describe(context, options, self._profile), tokens, len(views), alone=adapts)
 
     def _finished(self) -> Iterator[Entry[Source]]:
         while self._begun and self._begun[0].outcome is not None:

@@ -5,6 +5,7 @@ import time
 import weakref
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, closing
+from dataclasses import fields
 from functools import partial
 from typing import TYPE_CHECKING, TypeVar
 
@@ -28,6 +29,8 @@ if TYPE_CHECKING:
     from flb_edge.engine.model import Model
 
 Item = TypeVar("Item")
+Event = str | Caption  # a piece of the text, or at the end the whole
+Events = Generator[Event, None, None]
 
 
 class Session:
@@ -50,16 +53,14 @@ class Session:
         self.turns.is_abandoned = is_abandoned
         return job(self)
 
-    def write(
-        self, image: ImageSource, options: CaptionOptions, streaming: bool = True
-    ) -> Generator[str | Caption, None, None]:
+    def write(self, image: ImageSource, options: CaptionOptions, streaming: bool = True) -> Events:
         """The pieces of a caption if `streaming`, and then the whole."""
 
-        def steps() -> Steps[str | Caption]:
+        def steps() -> Steps[Event]:
             started = time.perf_counter()
             picture = load_media(image, max_side=WORKING_SIDE)
             asked = Message("user", [picture, options.prompt] if options.prompt else [picture])
-            yield from self._retried(partial(self._generate, [asked], options, PROSE, started), streaming)
+            yield from self._retried(partial(self._generate, [asked], options, started, None), streaming)
 
         return self.turns.run(steps())
 
@@ -69,7 +70,7 @@ class Session:
         options: CaptionOptions,
         streaming: bool = True,
         form: OutputFormat = PROSE,
-    ) -> Generator[str | Caption, None, None]:
+    ) -> Events:
         """The pieces of the next reply to `messages` if `streaming`, and then the whole, as a Reply."""
         return self.turns.run(self._retried(partial(self._reply, messages, options, form), streaming))
 
@@ -89,7 +90,7 @@ class Session:
     def close(self) -> None:
         self.turns.close(self.loader.close)
 
-    def _retried(self, work: Callable[[], Iterator[str | Caption]], streaming: bool) -> Steps[str | Caption]:
+    def _retried(self, work: Callable[[], Iterator[Event]], streaming: bool) -> Steps[Event]:
         said = False
         with closing(self.loader.attempt(lambda _: work())) as events:
             for event in events:
@@ -106,40 +107,32 @@ class Session:
         def work(_: object) -> Iterator[Entry[Source]]:
             return batch.run(self.loader.ready_for(options), stops_early=lambda: self.turns.is_handing_over)
 
+        def finished(entry: Entry[Source]) -> tuple[Source, Caption | InputError]:
+            done = entry.outcome
+            assert done is not None
+            return entry.source, self._finished(done, entry.started) if isinstance(done, Written) else done
+
         with closing(Batch(images, options, self.profile)) as batch:
             while True:
                 with closing(self.loader.attempt(work)) as entries:
-                    for entry in entries:
-                        if isinstance(entry, Entry):
-                            done = entry.outcome
-                            assert done is not None
-                            yield (
-                                entry.source,
-                                self._finished(done, entry.started) if isinstance(done, Written) else done,
-                            )
+                    yield from (finished(entry) for entry in entries if isinstance(entry, Entry))
                 if batch.is_done:
                     break
                 yield None
         if batch.failure:
             raise batch.failure
 
-    def _reply(
-        self, messages: Sequence[Message], options: CaptionOptions, form: OutputFormat
-    ) -> Iterator[str | Caption]:
+    def _reply(self, messages: Sequence[Message], options: CaptionOptions, form: OutputFormat) -> Events:
         if options.method == "adapt":
             raise UsageError("adapt writes captions only; it takes no part in a conversation")
         with self.model.keeping_recent_embeddings():
-            yield from self._generate(messages, options, form, time.perf_counter(), is_turn=True)
+            yield from self._generate(messages, options, time.perf_counter(), form)
 
     def _generate(
-        self,
-        messages: Sequence[Message],
-        options: CaptionOptions,
-        form: OutputFormat,
-        started: float,
-        is_turn: bool = False,
-    ) -> Iterator[str | Caption]:
-        loaded = self.loader.ready_for(options)
+        self, messages: Sequence[Message], options: CaptionOptions, started: float, turn: OutputFormat | None
+    ) -> Events:
+        """A turn of a conversation has a format, and ends in a Reply."""
+        loaded, form = self.loader.ready_for(options), turn or PROSE
         with closing(loaded.handler.generate(loaded.llama, messages, options, form, self.profile)) as events:
             for event in events:
                 if isinstance(event, Say):
@@ -148,22 +141,12 @@ class Session:
                     prompt = event
                 else:
                     caption = self._finished(event, started)
-                    yield Reply(**vars(caption), prompt_tokens=prompt.cells) if is_turn else caption
+                    yield Reply(**vars(caption), prompt_tokens=prompt.cells) if turn else caption
 
     def _finished(self, written: Written, started: float) -> Caption:
-        return Caption(
-            text=written.text,
-            finish_reason=written.finish_reason,
-            model=self.files.name,
-            method=written.method,
-            device=self.device,
-            tokens=written.tokens,
-            seconds=time.perf_counter() - started,
-            objects=written.objects,
-            dropped=written.dropped,
-            steps=written.steps,
-            checked=written.checked,
-        )
+        own = {f.name: getattr(written, f.name) for f in fields(Caption) if hasattr(written, f.name)}
+        seconds = time.perf_counter() - started
+        return Caption(**own, model=self.files.name, device=self.device, seconds=seconds)
 
 
 _open: weakref.WeakSet[Session] = weakref.WeakSet()

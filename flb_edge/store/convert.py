@@ -16,13 +16,8 @@ from numpy.typing import NDArray
 from flb_edge.errors import FLBError
 from flb_edge.store.progress import Progress, no_progress
 
-SOURCE_FILES = (
-    "config.json",
-    "preprocessor_config.json",
-    "tokenizer.json",
-    "tokenizer_config.json",
-    "model.safetensors",
-)
+_SETTINGS = ("config.json", "preprocessor_config.json", "tokenizer.json", "tokenizer_config.json")
+SOURCE_FILES = (*_SETTINGS, "model.safetensors")
 
 # transformers' defaults, which SmolVLM2's configuration leaves out.
 _VISION_DEFAULTS = {"intermediate_size": 3072, "num_hidden_layers": 12, "layer_norm_eps": 1e-6}
@@ -81,7 +76,7 @@ def convert_smolvlm(
     """Read SOURCE_FILES from `source`, and write the text `model` and its `projector`."""
     try:
         config, preprocessor, tokenizer, tokenizer_config = (
-            json.loads((source / name).read_bytes()) for name in SOURCE_FILES[:-1]
+            json.loads((source / name).read_bytes()) for name in _SETTINGS
         )
         config["vision_config"] = _VISION_DEFAULTS | config["vision_config"]
         weights = SafetensorsLocal(source / SOURCE_FILES[-1]).tensors

@@ -18,11 +18,8 @@ _TUNED = ("gamma", "lam", "beta", "schedule", "confidence", "opening_confidence"
 
 def path_for(files: ModelFiles) -> Path:
     """The size tells apart two files that were both called model.gguf."""
-    return (
-        storage.home()
-        / "profiles"
-        / f"{quote(files.name.lower(), safe='')}-{files.model.stat().st_size}.json"
-    )
+    name = f"{quote(files.name.lower(), safe='')}-{files.model.stat().st_size}.json"
+    return storage.home() / "profiles" / name
 
 
 def shipped_profile(files: ModelFiles) -> Profile:
@@ -56,8 +53,6 @@ def tuned(profile: Profile) -> dict[str, object]:
 
 
 def save_profile(files: ModelFiles, profile: Profile) -> Path:
-    path = path_for(files)
-    write_atomically(
-        path, json.dumps({"format": FORMAT, "profile": tuned(profile)}, indent=2).encode() + b"\n"
-    )
+    path, saved = path_for(files), {"format": FORMAT, "profile": tuned(profile)}
+    write_atomically(path, json.dumps(saved, indent=2).encode() + b"\n")
     return path

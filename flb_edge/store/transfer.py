@@ -5,6 +5,7 @@ from pathlib import Path
 
 from flb_edge.errors import FLBError
 from flb_edge.store import storage
+from flb_edge.store.storage import MANIFEST, MODEL, PROJECTOR
 
 
 def export_model(name: str, destination: Path) -> Path:
@@ -15,7 +16,7 @@ def export_model(name: str, destination: Path) -> Path:
     target = destination / source.name
     try:
         target.mkdir(parents=True, exist_ok=True)
-        for file in (storage.MODEL, storage.PROJECTOR, storage.MANIFEST):  # the manifest last marks it whole
+        for file in (MODEL, PROJECTOR, MANIFEST):  # the manifest last marks it whole
             shutil.copyfile(source / file, target / file)
     except OSError as error:
         raise FLBError(f"cannot write to {target}: {error.strerror or error}") from error
@@ -27,9 +28,7 @@ def import_model(folder: Path) -> str:
     manifest = storage.read_manifest(folder)
     storage.open_folder(folder)
     with storage.staging_folder(manifest.name) as scratch:
-        model, projector = (
-            shutil.copyfile(folder / f, scratch / f) for f in (storage.MODEL, storage.PROJECTOR)
-        )
+        model, projector = (shutil.copyfile(folder / name, scratch / name) for name in (MODEL, PROJECTOR))
         for copy in (model, projector):  # the copies, since a failing stick reads differently each time
             if storage.sha256(copy) != manifest.sha256[copy.name]:
                 raise FLBError(f"{folder / copy.name} is damaged; copy it again")

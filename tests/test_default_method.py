@@ -7,15 +7,15 @@ import pytest
 from llama_cpp import Llama
 
 from flb_edge import Captioner, FLBChatHandler
+from tests.support import tiny_llava
 from tests.support.helpers import CAT, COFFEE, about, cli, json_lines
 
 
 @pytest.fixture(scope="module")
-def pair(tiny_pair, tmp_path_factory):
+def pair(tmp_path_factory):
     """Under a catalogue name the tiny model has a calibration, without which it would step down to FLB."""
-    folder = tmp_path_factory.mktemp("calibrated")
-    names = ("smolvlm-256m.gguf", "mmproj.gguf")
-    return [shutil.copy(file, folder / name) for file, name in zip(tiny_pair, names, strict=True)]
+    model, projector = tiny_llava.write_pair(tmp_path_factory.mktemp("calibrated"), seed=4)
+    return model.rename(model.with_name("smolvlm-256m.gguf")), projector
 
 
 @pytest.fixture(scope="module")
@@ -26,17 +26,25 @@ def captions(pair):
     return found
 
 
+def texts(dropped):
+    return [each["text"] for each in dropped]
+
+
 def test_the_library_checks_its_captions(captions):
     assert all((caption.method, caption.checked) == ("grounded", True) for caption in captions)
-    assert captions[0].text != captions[1].text
-    assert any(caption.objects or caption.dropped for caption in captions)
+    assert captions[0].text != captions[1].text and captions[0].dropped
+    assert all(caption.objects for caption in captions)
 
 
 def test_the_command_gives_the_same_for_files_and_for_their_folder(pair, captions, tmp_path):
     photos = [shutil.copy(photo, tmp_path) for photo in (CAT, COFFEE)]
     for paths in (photos, [tmp_path]):
         result = cli("caption", *paths, "--model", pair[0], "--length", "short", "--json")
-        assert [line["caption"] for line in json_lines(result.stdout)] == [each.text for each in captions]
+        for line, caption in zip(json_lines(result.stdout), captions, strict=True):
+            assert (line["caption"], texts(line["dropped"])) == (
+                caption.text,
+                [d.text for d in caption.dropped],
+            )
 
 
 def test_an_own_llama_gives_the_same(pair, captions):
@@ -46,3 +54,4 @@ def test_an_own_llama_gives_the_same(pair, captions):
         answer = llama.create_chat_completion(about(CAT, "Describe this image."))
     assert answer["choices"][0]["message"]["content"] == captions[0].text
     assert (answer["flb_edge"]["method"], answer["flb_edge"]["checked"]) == ("grounded", True)
+    assert texts(answer["flb_edge"]["dropped"]) == [each.text for each in captions[0].dropped]

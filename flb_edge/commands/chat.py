@@ -1,7 +1,7 @@
 """flb-edge chat"""
 
 import sys
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import partial
 from importlib import import_module
@@ -29,7 +29,7 @@ _HELP = "/image PATH adds an image, /reset starts again, /quit or Ctrl-D ends"
 @shared.model_options
 def chat(paths: tuple[Path, ...], system: str | None, as_json: bool, **given: Any) -> None:
     """Talk about one or more images. Each line of stdin is a question."""
-    from flb_edge.conversation import Conversation
+    from flb_edge.conversation import Conversation, Events
     from flb_edge.decoding.messages import Message
     from flb_edge.decoding.text.languages import in_english
     from flb_edge.media.images import load_photo
@@ -39,9 +39,7 @@ def chat(paths: tuple[Path, ...], system: str | None, as_json: bool, **given: An
     all_well = True
     with shared.open_model(given) as model:
 
-        def reply(
-            messages: Sequence[Message], options: CaptionOptions, _: bool
-        ) -> Generator[object, None, None]:
+        def reply(messages: Sequence[Message], options: CaptionOptions, _: bool) -> Events:
             english, _warning = in_english(messages, model.files.name)  # which it has logged
             return model.run(partial(Session.reply, messages=english, options=options))
 

@@ -93,7 +93,7 @@ def _decoding_options(has_rivals: bool) -> Callable[[Command], Command]:
 
 
 decoding_options = _decoding_options(has_rivals=False)  # for commands whose --method has no vcd, icd or m3id
-evaluator_option = _research("--evaluator", metavar="FILE", help="One that `flb-edge train` made.")
+evaluator_option = all_of(_research("--evaluator", metavar="FILE", help="One that `flb-edge train` made."))
 
 every_methods_options = all_of(
     _decoding_options(has_rivals=True),

@@ -11,7 +11,7 @@ from llama_cpp import Llama
 from PIL import Image
 
 from flb_edge.decoding.interface import Program, Result, Say
-from flb_edge.engine import compat
+from flb_edge.engine import compat, native
 from flb_edge.engine.cache import Cache
 from flb_edge.engine.context import MAX_SEQUENCES, Size
 from flb_edge.engine.image_context import Adapter, ImageContext, PromptContext
@@ -28,6 +28,7 @@ class Model:
     """An app's Llama keeps the size that the app gave it. Our own starts small, and grows as needed."""
 
     def __init__(self, llama: Llama, projector: Path, *, use_gpu: bool, is_ours: bool) -> None:
+        native.capture_model_log()  # an app's Llama would print a warning whenever its context is swapped
         self.llama = llama
         self.adapter: Adapter | None = None  # the adapt extra's, once that is asked for
         self.prompts = PromptBuilder(llama, projector, use_gpu=use_gpu)

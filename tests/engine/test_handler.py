@@ -3,8 +3,10 @@ import json
 import signal
 import weakref
 from contextlib import closing
+from functools import partial
 from itertools import islice
 
+import gguf
 import numpy as np
 import pytest
 from llama_cpp import Llama, LlamaGrammar, LlamaRAMCache, LogitsProcessorList
@@ -256,3 +258,22 @@ def test_a_stock_llama_and_the_batched_loop_see_the_same_logits(smolvlm, smolvlm
     image_context.close()
     assert kl(steps[0], first) < 0.02 and kl(steps[1], second) < 0.02
     assert kl(steps[0], other) > 0.5
+
+
+def test_the_swapped_context_keeps_the_apps_lora_and_its_logits(tiny_pair, tmp_path):
+    writer, random = gguf.GGUFWriter(tmp_path / "lora.gguf", "llama"), np.random.default_rng(0)
+    writer.add_type("adapter")
+    writer.add_string("adapter.type", "lora")
+    for name, shape in (("a", (4, 64)), ("b", (64, 4))):
+        writer.add_tensor(f"blk.1.attn_v.weight.lora_{name}", random.standard_normal(shape, np.float32))
+    writer.write_header_to_file(), writer.write_kv_data_to_file(), writer.write_tensors_to_file()
+    writer.close()
+
+    def before_and_after(**settings):
+        settings |= {"chat_handler": FLBChatHandler(tiny_pair[1]), "n_threads": 1, "n_threads_batch": 1}
+        with closing(Llama(str(tiny_pair[0]), logits_all=True, verbose=False, **settings)) as llama:
+            plain = partial(llama.create_completion, "a cat " * 30, max_tokens=8, temperature=0)
+            return plain()["choices"], say(llama), plain()["choices"]
+
+    before, said, after = before_and_after(lora_path=str(tmp_path / "lora.gguf"))
+    assert before == after and said != before_and_after()[1]

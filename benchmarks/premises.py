@@ -1,4 +1,4 @@
-"""How often answers to clients' prompts speak of a person: `python -m benchmarks.premises FRAMES PROMPTS`.
+"""How often answers to clients' prompts speak of a person: `python -m benchmarks premises FRAMES PROMPTS`.
 
 FRAMES is JSON Lines with each picture's `kind`, its `people`, and its `file` in the folder of that name.
 PROMPTS is a JSON list with each `client`'s `system`, `prompt` and `schema`, taken from its own source.

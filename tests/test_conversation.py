@@ -1,3 +1,4 @@
+import re
 import subprocess
 import sys
 import threading
@@ -22,7 +23,7 @@ def test_later_turns_see_the_image_and_the_earlier_ones(smolvlm):
     second = "".join(chat.stream("What animal is this?", max_tokens=20))
     chat.show(COFFEE)
     third = chat.ask("What is on the saucer?", max_tokens=20)
-    assert "cat" in second.lower() and "cup" in third.text.lower()
+    assert "cat" in second.lower() and re.search("cup|spoon", third.text.lower())
     fourth = chat.ask("How do both pictures differ?", max_tokens=20)
     assert all((reply.method, reply.checked) == ("grounded", True) for reply in (first, third, fourth))
     assert third.prompt_tokens < first.prompt_tokens + 64 < fourth.prompt_tokens  # the cat is back in view

@@ -39,10 +39,11 @@ def print_caption(path: str | None, caption: Caption, as_json: bool, labelled: b
 def print_events(events: Iterator[object], path: str | None, as_json: bool, labelled: bool) -> None:
     """A caption as it is written on a terminal, and whole anywhere else."""
     streams = sys.stdout.isatty() and not as_json
-    line_is_open = False
+    line_is_open = was_looping = False
     try:
         for event in events:
             if isinstance(event, Caption):
+                was_looping = event.finish_reason == "repetition"
                 if not streams:
                     print_caption(path, event, as_json, labelled)
             elif isinstance(event, str):
@@ -57,6 +58,8 @@ def print_events(events: Iterator[object], path: str | None, as_json: bool, labe
     finally:
         if line_is_open:
             click.echo()
+    if was_looping:
+        tell(f"{path}: " * bool(path) + "the answer was cut off, since the model began to repeat itself")
 
 
 def print_failure(path: str, cause: str, as_json: bool) -> None:

@@ -57,7 +57,9 @@ class Archive:
                 field = f'<my:e{self.edits} xmlns:my="urn:mine/">{text}</my:e{self.edits}></rdf:Description>'
                 new = old.replace(b"</rdf:Description>", field.encode(), 1)
             if text.encode() in new:
-                path.write_bytes(new)
+                # A metadata.jsonl that is empty for a moment can end a run, so it is saved over.
+                with path.open("r+b" if kind == "jsonl" else "wb") as file:
+                    file.write(new)
                 self.fields[path].append(text.encode())
                 self.edits += 1
 

@@ -88,6 +88,8 @@ def opened(path: str) -> Iterator[Image.Image]:
                 image: Image.Image = Image.open(file, formats=_FORMATS)
             except OSError:  # HEIC, or a fault that the full path will name
                 image = _open(_read(file))
+            if not _is_thumbnail(image):
+                check_size(*image.size)
             yield image
 
 

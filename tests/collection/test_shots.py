@@ -10,7 +10,7 @@ from flb_edge.runtime import batching
 from tests.collection.test_folders import contents, summary
 from tests.collection.test_xmp import DARKTABLE, version_1
 from tests.media.test_jpeg_xl import XMP
-from tests.support.helpers import json_lines
+from tests.support.helpers import cli, json_lines
 from tests.support.media import write_clip, write_raw
 
 IDENTIFIER = "8C6B1F0E-52A1-4D6B-9A55-0C1F6E2D7B34"
@@ -134,3 +134,9 @@ def test_a_mixed_folder_does_not_fail(caption, add, album):
     assert summary(caption("--write", "txt")) == "3 done, 0 skipped, 0 failed; passed over 1 video"
     result = caption("--write", "jsonl")  # its loader would fail on them
     assert result.exit_code == 0 and summary(result).startswith("1 done, 0 skipped, 0 failed; passed over")
+
+
+def test_a_picture_that_is_too_small_fails_before_a_model_is_loaded(album):
+    Image.new("RGB", (1, 1)).save(album / "a.png")
+    result = cli("caption", album, "--write", "xmp", "--model", "none.gguf")
+    assert "too small" in result.stderr and summary(result) == "0 done, 0 skipped, 1 failed"

@@ -14,7 +14,7 @@ from tests.support.scripted import ImageContext, Talker
 
 
 class Characters:
-    pieces = ["", *map(chr, range(32, 127)), '",', "},"]
+    pieces = ["", *map(chr, range(32, 127)), '",', "},", " -"]
     size, end_tokens = len(pieces), [0]
 
     def encode_after(self, text):
@@ -67,6 +67,18 @@ def test_a_list_of_objects_ends_once_it_repeats_itself_and_no_number_is_cut():
     items = holding(name={"const": "a passing bicycle"}, count={"type": "integer"})
     answer = written({"type": "array", "items": items}, 400, lambda text: [*liking(text), "}", "{"][:5])
     assert [item["count"] for item in answer] == [25] * 3
+
+
+def test_haste_makes_no_number_negative_and_pads_no_text():
+    story = "Nobody came to the door, and the yard stayed empty."
+
+    def liking(text):
+        if text.count('"') == 3:
+            return [story[len(text.split('"')[3]) :][:1] or '"']
+        return [" ", " -"] if text.endswith('"b":') else ["1"] if text.endswith(" ") else ["}"]
+
+    schema = holding(a={"type": "string", "minLength": len(story)}, b={"type": "integer"})
+    assert written(schema, 70, liking) == {"a": story, "b": 1}
 
 
 def test_a_length_limit_cuts_no_word():

@@ -69,23 +69,26 @@ class SchemaMask:
         strings, items = _STRING.findall(text), _items_of_open_list(text)
         long_items = [item for item in items if len(item) > 2 * _CHARACTERS_IN_A_WORD]
         is_list_spent = len(items) >= _ITEMS_IN_A_LIST or len(set(long_items)) < len(long_items)
+        is_free_text = bool(
+            legal[self._tokens.characters].all()
+        )  # with no format, pattern or list of choices
         if must_end := is_late or loops or is_list_spent:
-            yield ~self._tokens.padding
+            # A number's space is a token of its own. Without it, the model would reach for " -".
+            yield ~self._tokens.padding | (self._tokens.space & (not text[-1:].isspace()))
         if strings and strings[-1][1] != '"':
-            yield from self._ending_a_string(strings[-1][0], legal, is_late, loops)
+            yield from self._ending_a_string(strings[-1][0], is_free_text, is_late, loops)
         elif must_end and (legal & self._tokens.brackets).any():
             # A bracket must not make 2 of 25.
             yield self._tokens.brackets | (self._tokens.digits & bool(_NUMBER.search(text)))
 
-    def _ending_a_string(self, string: str, legal: Mask, is_late: bool, loops: bool) -> Iterator[Mask]:
-        characters = self._tokens.characters
-        if not legal[characters].all():  # it has a format or a pattern, or is one of a few
+    def _ending_a_string(self, string: str, is_free_text: bool, is_late: bool, loops: bool) -> Iterator[Mask]:
+        if not is_free_text:
             if loops or len(string) >= (2 * _CHARACTERS_IN_A_WORD if is_late else _CHARACTERS_IN_A_FORMAT):
                 yield self._tokens.quote
-                yield np.isin(np.arange(len(legal)), self._way_out()[:1])
+                yield np.isin(np.arange(len(self._tokens.quote)), self._way_out()[:1])
             return
         # What its maxLength leaves.
-        room = self._matcher.validate_tokens(characters[:1] * _CHARACTERS_IN_A_SENTENCE)
+        room = self._matcher.validate_tokens(self._tokens.characters[:1] * _CHARACTERS_IN_A_SENTENCE)
         is_full = room < _CHARACTERS_IN_A_SENTENCE and sentences.ends_sentence(string)
         if loops or is_full or _is_enough(string, 3 if is_late else _WORDS_IN_A_STRING):
             yield self._tokens.quote
@@ -153,6 +156,7 @@ class _Tokens:
     quote: Mask
     brackets: Mask
     digits: Mask
+    space: Mask
     new_word: Mask
     padding: Mask  # white space, or an item's end with the comma that would carry a list on
 
@@ -182,6 +186,7 @@ def _tokens_of(vocabulary: Vocabulary) -> _Tokens:
         quote=matching(rb'^"'),
         brackets=matching(rb"^[]}]"),
         digits=matching(rb"^[\d.]+\Z"),
+        space=matching(rb"^ \Z"),
         new_word=matching(rb"^\s"),
         padding=matching(rb'^\s+\Z|["}\]],'),
     )

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from flb_edge.decoding.methods import describe
-from flb_edge.decoding.text.schema import SchemaMask
+from flb_edge.decoding.text.schema import SchemaMask, follows
 from flb_edge.decoding.text.stops import ending_at
 from flb_edge.options import CaptionOptions
 from tests.support.scripted import ImageContext, Talker
@@ -81,12 +81,33 @@ def test_haste_makes_no_number_negative_and_pads_no_text():
     assert written(schema, 70, liking) == {"a": story, "b": 1}
 
 
+@pytest.mark.parametrize(
+    ("more", "allows"),
+    [
+        ({}, False),
+        ({"additionalProperties": True}, True),
+        ({"required": ["a", "b"]}, True),
+        ({"allOf": [{"type": "object", "properties": {"b": {}}}]}, True),
+    ],
+)
+def test_no_field_is_invented_unless_the_schema_asks_for_it(more, allows):
+    schema = {"type": "object", "properties": {"a": {}}, **more}
+    assert follows(json.dumps(schema), '{"a": 1, "b": 2}') == allows
+
+
+def test_a_number_ends_where_the_model_would_end_it():
+    def liking(text):
+        return [",", "0"] if text[-1:].isdigit() else ["1", "}"]
+
+    assert written(holding(level={"type": "integer"}), 400, liking) == {"level": 1}
+
+
 def test_a_length_limit_cuts_no_word():
     def liking(text):
         return [story[len(text) - 1]] if text else []
 
     story = "Someone walks up the path, looks through the window and knocks repeatedly before leaving"
-    assert written({"type": "string", "maxLength": 68}, 400, liking).rstrip("!") == story[:62]
+    assert written({"type": "string", "maxLength": 68}, 400, liking) == story[:62]
 
 
 @pytest.mark.parametrize(("stop", "most_tokens"), [("5", 9), ("2, 3", 5)])

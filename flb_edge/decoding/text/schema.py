@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from functools import lru_cache
 from itertools import pairwise
 from string import ascii_letters, digits, punctuation
+from typing import Any
 
 import numpy as np
 from llguidance import LLMatcher, LLTokenizer, TokenizerWrapper
@@ -27,7 +28,7 @@ _TOKENS_FOR_A_FORMAT = 30  # a date or a UUID takes nearly one for each characte
 _CHARACTERS_IN_A_TOKEN = 3
 _CHARACTERS_IN_A_FORMAT = 100  # an address that is still open by now was never going to close
 _CHARACTERS_IN_A_WORD, _CHARACTERS_IN_A_SENTENCE = 12, 40
-_NUMBER = re.compile(r"(?<![\d.eE+-])-?[\d.]{1,12}$")  # one that is not yet absurdly long
+_NUMBER = re.compile(r"(?<![\d.eE+-])-?\d[\d.eE+-]{0,23}$")  # one that is not yet absurdly long
 _STATES_SEARCHED = 24
 
 
@@ -35,12 +36,38 @@ def grammar_for(schema: str) -> str:
     if len(schema) > MAX_SCHEMA_CHARACTERS:
         raise InputError(f"the JSON schema is too long: the limit is {MAX_SCHEMA_CHARACTERS:,} characters")
     try:
-        grammar = LLMatcher.grammar_from_json_schema(schema, overrides={"coerce_one_of": True})
+        grammar = LLMatcher.grammar_from_json_schema(_closed(schema), overrides={"coerce_one_of": True})
         if problem := LLMatcher.validate_grammar(grammar):
             raise ValueError(problem)
     except ValueError as error:
         raise InputError(f"the JSON schema is not supported: {' '.join(str(error).split()):.200}") from error
     return grammar
+
+
+def _closed(schema: str) -> str:
+    """An object gets only the fields that it lists, unless it asks for more. A model would invent some."""
+    nodes: list[dict[str, Any]] = []
+
+    def note(node: dict[str, Any]) -> dict[str, Any]:
+        nodes.append(node)
+        return node
+
+    parsed = json.loads(schema, object_hook=note)
+    objects = [
+        node for node in nodes if node.get("type") == "object" and isinstance(node.get("properties"), dict)
+    ]
+    if any("allOf" in node for node in nodes) or any(
+        node.keys() & {"anyOf", "oneOf", "$ref"} for node in objects
+    ):
+        return schema  # its objects are made of parts, which must allow each other's fields
+    for node in objects:
+        required = node.get("required")
+        is_listed = not isinstance(required, list) or all(
+            str(name) in node["properties"] for name in required
+        )
+        if node["properties"] and is_listed:
+            node.setdefault("additionalProperties", False)
+    return json.dumps(parsed)
 
 
 class SchemaMask:
@@ -57,12 +84,12 @@ class SchemaMask:
         legal = np.frombuffer(self._matcher.compute_logit_bias(), np.uint8)[: len(logits)] > 0
         if self._matcher.is_error():
             raise InputError("the JSON schema is too complex to follow")
-        for preferred in self._preferences(tokens, legal):
+        for preferred in self._preferences(tokens, legal, int(logits.argmax())):
             if (legal & preferred).any():
                 legal &= preferred
         return np.where(legal, logits, np.float32(-np.inf))
 
-    def _preferences(self, tokens: Sequence[int], legal: Mask) -> Iterator[Mask]:
+    def _preferences(self, tokens: Sequence[int], legal: Mask, favourite: int) -> Iterator[Mask]:
         """When it is time, the tokens that end the string, list or object in hand."""
         text, is_late = self._vocabulary.decode(tokens), len(tokens) >= self._late
         loops = bool(looped_tokens(tokens))
@@ -76,12 +103,18 @@ class SchemaMask:
             # A number's space is a token of its own. Without it, the model would reach for " -".
             yield ~self._tokens.padding | (self._tokens.space & (not text[-1:].isspace()))
         if strings and strings[-1][1] != '"':
-            yield from self._ending_a_string(strings[-1][0], is_free_text, is_late, loops)
-        elif must_end and (legal & self._tokens.brackets).any():
-            # A bracket must not make 2 of 25.
-            yield self._tokens.brackets | (self._tokens.digits & bool(_NUMBER.search(text)))
+            yield from self._ending_a_string(strings[-1][0], is_free_text, is_late, loops, favourite)
+        elif _NUMBER.search(text) and self._tokens.digits[favourite]:
+            return  # a bracket must not make 2 of 25
+        else:
+            if text[-1:].isdigit():  # nor may a forbidden comma make 10 of 1
+                yield self._tokens.separators
+            if must_end:
+                yield self._tokens.brackets
 
-    def _ending_a_string(self, string: str, is_free_text: bool, is_late: bool, loops: bool) -> Iterator[Mask]:
+    def _ending_a_string(
+        self, string: str, is_free_text: bool, is_late: bool, loops: bool, favourite: int
+    ) -> Iterator[Mask]:
         if not is_free_text:
             if loops or len(string) >= (2 * _CHARACTERS_IN_A_WORD if is_late else _CHARACTERS_IN_A_FORMAT):
                 yield self._tokens.quote
@@ -89,11 +122,11 @@ class SchemaMask:
             return
         # What its maxLength leaves.
         room = self._matcher.validate_tokens(self._tokens.characters[:1] * _CHARACTERS_IN_A_SENTENCE)
-        is_full = room < _CHARACTERS_IN_A_SENTENCE and sentences.ends_sentence(string)
+        is_full = (room < _CHARACTERS_IN_A_SENTENCE and sentences.ends_sentence(string)) or (
+            room < _CHARACTERS_IN_A_WORD < len(string) // 3 and self._tokens.new_word[favourite]
+        )
         if loops or is_full or _is_enough(string, 3 if is_late else _WORDS_IN_A_STRING):
             yield self._tokens.quote
-        elif room < _CHARACTERS_IN_A_WORD and len(string) > _CHARACTERS_IN_A_SENTENCE:
-            yield ~self._tokens.new_word
 
     def _way_out(self) -> list[int]:
         """The fewest characters after which the string may close, or else those that lead furthest."""
@@ -156,6 +189,7 @@ class _Tokens:
     quote: Mask
     brackets: Mask
     digits: Mask
+    separators: Mask
     space: Mask
     new_word: Mask
     padding: Mask  # white space, or an item's end with the comma that would carry a list on
@@ -185,7 +219,8 @@ def _tokens_of(vocabulary: Vocabulary) -> _Tokens:
         bare_quote=alone[b'"'],
         quote=matching(rb'^"'),
         brackets=matching(rb"^[]}]"),
-        digits=matching(rb"^[\d.]+\Z"),
+        digits=matching(rb"^[\d.eE+-]+\Z"),
+        separators=matching(rb"^[]},\s]"),
         space=matching(rb"^ \Z"),
         new_word=matching(rb"^\s"),
         padding=matching(rb'^\s+\Z|["}\]],'),

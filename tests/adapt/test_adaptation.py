@@ -33,9 +33,8 @@ REWARDS = [0.5, -0.2, -0.3]
 @pytest.fixture(scope="module")
 def real(smolvlm, smolvlm_files):
     with Captioner(smolvlm_files) as captioner:
-        captioner._session.ready_for(
-            ADAPT
-        ).prompts.projector.remember = smolvlm._session.model.prompts.projector.remember
+        projector = captioner._session.ready_for(ADAPT).prompts.projector
+        projector.remember = smolvlm._session.model.prompts.projector.remember
         yield captioner
 
 
@@ -168,18 +167,19 @@ def test_photos_of_a_folder_do_not_see_each_others_gains_or_outlive_their_captio
 
 
 def test_each_setting_does_its_part(tiny, evaluator):
-    def text(**settings):
-        return tiny.caption(CAT, **BRIEF | {"steps": 0} | settings).text
+    def text(photo=CAT, **settings):
+        return tiny.caption(photo, **BRIEF | {"steps": 0} | settings).text
 
-    def sas(**settings):
-        return evaluator.check(CAT, text(beams=8, nhp_weight=0, **settings)).sas
+    def sas(photo, **settings):
+        return evaluator.check(photo, text(photo, beams=8, nhp_weight=0, **settings)).sas
 
     assert text(beams=1) == tiny.caption(CAT, method="plain", max_tokens=12).text
     assert (
         text(beams=1, with_flb=True, gamma=3) == tiny.caption(CAT, method="flb", gamma=3, max_tokens=12).text
     )
     assert text() == text(steps=1, learning_rate=0) != text(steps=1, learning_rate=0.5)
-    assert sas(rerank=True) > sas()
+    rises = [sas(photo, rerank=True) - sas(photo) for photo in (CAT, COFFEE)]
+    assert min(rises) >= 0 < max(rises)  # on one photo, the likeliest beam may also be the best
 
 
 def test_the_command_shows_each_step(tiny_model):

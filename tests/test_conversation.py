@@ -61,12 +61,15 @@ def test_a_full_context_is_refused_and_the_conversation_goes_on(tiny):
 
 
 def test_the_command(tiny_model, tiny):
-    lines = f"\ufeffOne?\r\n\n/image {COFFEE}\nTwo?\n/image missing.jpg\n/reset\nOne?\n/quit\nNever?\n"
+    lines = (
+        f"\ufeffOne?\r\n\n/image {COFFEE}\nCompare them.\n/image missing.jpg\n/reset\nOne?\n/quit\nNever?\n"
+    )
     result = cli("chat", CAT, "--model", tiny_model, "--threads", 1, "--json", input=lines)
     one, two, again = json_lines(result.stdout)
     assert one["caption"] == again["caption"] == tiny.chat(CAT).ask("One?").text
     assert two["prompt_tokens"] > one["prompt_tokens"]
-    assert result.exit_code == 1 and result.stderr.count("\n") == 1 and "missing.jpg" in result.stderr
+    loops = sum(reply["finish_reason"] == "repetition" for reply in (one, two, again))  # each gets a line
+    assert result.exit_code == 1 and result.stderr.count("\n") == 1 + loops and "missing.jpg" in result.stderr
 
 
 def test_an_image_shown_while_a_reply_streams_goes_with_the_next_question(tiny):

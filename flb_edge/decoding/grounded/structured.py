@@ -2,6 +2,8 @@
 
 import json
 import re
+from bisect import bisect_left
+from functools import partial
 from typing import Any
 
 from flb_edge.decoding.grounded.assertions import is_list
@@ -29,7 +31,7 @@ def edited_json(text: str, editor: Editor, schema: str | None) -> Program[str | 
             return text
         edited = json.dumps("" if value is _GONE else value, ensure_ascii=False)
         if schema is None or _follows(schema, edited):
-            return parts[1] + edited + parts[3]
+            return parts[1] + (_unpadded(edited, schema) if schema and keeps_shape else edited) + parts[3]
     return None
 
 
@@ -68,9 +70,16 @@ def _edit_text(text: str, editor: Editor, keeps_shape: bool, is_entry: bool) -> 
     if is_entry and not any(kept):
         return _GONE
     edited = " ".join(filter(None, kept)) or denial(editor.dropped[already:])
-    if keeps_shape:
-        return (edited if len(edited) <= len(text) else "none"[: len(text)]).ljust(len(text))
-    return edited
+    return edited.ljust(len(text)) if keeps_shape else edited
+
+
+def _unpadded(text: str, schema: str) -> str:
+    """Each string keeps only the trailing spaces that the schema needs."""
+    for padding in reversed(list(re.finditer(r' +(?="[],}]|"$)', text))):
+        start, end = padding.span()
+        ways = [text[: start + kept] + text[end:] for kept in range(end - start + 1)]
+        text = ways[bisect_left(ways, True, key=partial(_follows, schema))]
+    return text
 
 
 def _follows(schema: str, text: str) -> bool:

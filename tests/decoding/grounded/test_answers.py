@@ -111,7 +111,7 @@ def test_json_loses_false_labels_and_sentences_and_gets_real_confidences():
 def test_json_stays_within_its_schema_or_is_not_called_checked():
     drafted = ["A man walks up the drive and rings the bell twice."]
     schema = {"type": "array", "minItems": 1, "items": {"type": "string", "minLength": 45}}
-    assert check_json(drafted, schema) == (["There is no person in the picture.".ljust(50)], True)
+    assert check_json(drafted, schema) == (["There is no person in the picture.".ljust(45)], True)
     assert check_json(drafted, {"const": drafted}) == (drafted, False)
 
 

@@ -24,11 +24,25 @@ _LINES = {
 
 @click.command()
 @click.option(
-    "--tokens", type=click.IntRange(2, MAX_TOKENS), default=100, show_default=True, help="For each caption."
+    "--tokens",
+    type=click.IntRange(2, MAX_TOKENS),
+    default=100,
+    show_default=True,
+    help="Tokens to write for each caption.",
 )
-@click.option("--photos", type=click.IntRange(1, 1000), default=12, show_default=True, help="In the folder.")
 @click.option(
-    "--detail", type=shared.choice(Detail), default="low", show_default=True, help="As for caption."
+    "--photos",
+    type=click.IntRange(1, 1000),
+    default=12,
+    show_default=True,
+    help="Photos in the timed folder.",
+)
+@click.option(
+    "--detail",
+    type=shared.choice(Detail),
+    default="low",
+    show_default=True,
+    help="How closely the model looks.",
 )
 @shared.json_option
 @shared.model_options

@@ -23,7 +23,11 @@ _folder_options = shared.all_of(
     _folder("--write", type=shared.choice(Sidecar), help="Store each caption beside its photo, or in it."),
     _folder("--out-dir", metavar="DIR", help="Write there instead, in folders like the source's."),
     _folder("--overwrite", is_flag=True, help="Replace existing captions, even a person's."),
-    _folder("--redo", is_flag=True, help="In XMP, replace our captions that another model made."),
+    _folder(
+        "--redo",
+        is_flag=True,
+        help="In XMP, replace unedited captions that flb-edge made with another model.",
+    ),
     _folder("--alt-text", is_flag=True, help="In XMP, also fill IPTC's alt-text field."),
     _folder("--prefix", help="Text to put before each caption."),
     _folder("--suffix", help="Text to put after each caption."),
@@ -36,12 +40,18 @@ _folder_options = shared.all_of(
 @click.command(cls=shared.Sectioned)
 @click.argument("paths", nargs=-1, required=True)
 @click.option(
-    "--length", type=shared.choice(Length), help="One sentence, one to three (default), or a paragraph."
+    "--length",
+    type=shared.choice(Length),
+    help="One sentence, one to three (default), or as many as pass the check.",
 )
 @click.option("--prompt", help="Ask this instead of asking for a caption.")
 @click.option("--max-tokens", type=int, help="Stop at the last whole sentence within this many tokens.")
 @click.option("--max-chars", type=int, help="The same in characters, as for alt text.")
-@click.option("--method", type=shared.choice(Method), help="How to decode.  [default: grounded]")
+@click.option(
+    "--method",
+    type=shared.choice(Method),
+    help="How to decode. Only grounded is checked.  [default: grounded]",
+)
 @shared.sampling_options
 @shared.json_option
 @_folder_options

@@ -28,7 +28,10 @@ _HELP = "/image PATH adds an image, /reset starts again, /quit or Ctrl-D ends"
 @shared.decoding_options
 @shared.model_options
 def chat(paths: tuple[Path, ...], system: str | None, as_json: bool, **given: Any) -> None:
-    """Talk about one or more images. Each line of stdin is a question."""
+    """Talk about one or more images. Each line of stdin is a question.
+
+    /image PATH adds an image, /reset starts again, and /quit or Ctrl-D ends.
+    """
     from flb_edge.conversation import Conversation, Events
     from flb_edge.decoding.messages import Message
     from flb_edge.decoding.text.languages import in_english

@@ -16,7 +16,10 @@ from flb_edge.errors import InputError
 @shared.evaluator_option
 @shared.json_option
 def check(path: str, caption: str, evaluator: str | None, as_json: bool) -> None:
-    """Score any caption against its photo. Needs the adapt extra."""
+    """Score any caption against its photo. Needs the adapt extra.
+
+    SAS is the cosine of the photo's and the text's embeddings. NHP is the chance that nothing is made up.
+    """
     from flb_edge.adapt.captions import check_caption
     from flb_edge.media.images import WORKING_SIDE, load_image
 

@@ -25,19 +25,28 @@ _USUAL_ARMS = "plain-greedy,flb-greedy,grounded-greedy,plain-sampled,flb-sampled
 @score.benchmark_argument
 @click.argument("labels", type=score.PATH, nargs=-1, required=True)
 @click.option("--out", type=score.PATH, required=True, help="The run's folder. Give it again to resume.")
-@click.option("--arms", default=_USUAL_ARMS, show_default=True, help="METHOD-greedy or METHOD-sampled.")
+@click.option(
+    "--arms",
+    default=_USUAL_ARMS,
+    show_default=True,
+    help="The ways of decoding to compare, each METHOD-greedy or METHOD-sampled.",
+)
 @click.option("--seeds", default="0", show_default=True, help="One for each repeat of the sampled arms.")
 @click.option("--limit", type=click.IntRange(1), help="Only the first so many photos.")
 @click.option(
     "--sample", type=click.IntRange(1), help="Only so many photos, picked at random but repeatably."
 )
 @click.option("--skip", default="", metavar="IDS", help="Photos to leave out.")
-@click.option("--prompt", help="Instead of the benchmark's request for a description.")
-@click.option("--max-tokens", type=int, help="[default: the benchmark's; 160 for chair]")
+@click.option("--prompt", help="Ask this instead of the benchmark's request for a description.")
+@click.option(
+    "--max-tokens", type=int, help="The cap on an answer.  [default: the benchmark's; 160 for chair]"
+)
 @click.option(
     "--length", type=shared.choice(Length), help="Score finished captions, not the model's raw text."
 )
-@click.option("--temperature", type=float, default=1.0, show_default=True, help="Of the sampled arms.")
+@click.option(
+    "--temperature", type=float, default=1.0, show_default=True, help="The temperature of the sampled arms."
+)
 @click.option("--embeddings", type=score.PATH, help="Keep encoded photos in this folder, for later runs.")
 @shared.every_methods_options
 @shared.model_options

@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 
 @click.command()
 @click.argument("path")
-@click.option("--length", type=shared.choice(Length), help="[default: medium]")
+@click.option("--length", type=shared.choice(Length), help="The captions' length.  [default: medium]")
 @click.option(
     "--html", type=click.Path(path_type=Path), help="Also write a page with the photo to this file."
 )

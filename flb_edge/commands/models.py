@@ -12,7 +12,7 @@ from flb_edge.store.catalogue import DEFAULT_MODEL
 @click.group(invoke_without_command=True)
 @click.pass_context
 def models(context: click.Context) -> None:
-    """List, pull, remove and carry models."""
+    """List, download, remove, export and import models."""
     if context.invoked_subcommand is None:
         context.invoke(list_models)
 
@@ -60,7 +60,7 @@ def remove(name: str) -> None:
 @click.argument("name")
 @click.argument("destination", type=click.Path(path_type=Path))
 def export(name: str, destination: Path) -> None:
-    """Check a stored model and copy it into DESTINATION, to carry it elsewhere."""
+    """Check a stored model and copy it into DESTINATION, for a machine with no network."""
     from flb_edge.store import resolve, transfer
 
     click.echo(printable(str(transfer.export_model(resolve.stored_name(name), destination))))

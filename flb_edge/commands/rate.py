@@ -10,7 +10,11 @@ from flb_edge.commands.console import print_json, print_table, printable, tell
 from flb_edge.commands.score import PATH
 from flb_edge.errors import UsageError
 
-_key_option = click.option("--key", type=PATH, help="The key's file.  [default: DIR.key.json, beside DIR]")
+_key_option = click.option(
+    "--key",
+    type=PATH,
+    help="The file that says which system wrote what.  [default: DIR.key.json, beside DIR]",
+)
 
 
 @click.group()
@@ -48,7 +52,7 @@ def sheets(
 @rate.command()
 @click.argument("sheet", type=PATH)
 def check(sheet: Path) -> None:
-    """Check that one sheet's answers are whole. It needs no key, and shows no scores."""
+    """Check that one sheet's answers are complete. It needs no key, and shows no scores."""
     from flb_edge.evaluation.rating.sheets import blind_marks
 
     click.echo(f"Complete. Pictures answered: {len({mark.file for mark in blind_marks(sheet)})}.")
@@ -58,7 +62,11 @@ def check(sheet: Path) -> None:
 @click.argument("source", metavar="DIR|MARKS", type=PATH)
 @_key_option
 @click.option("--against", metavar="NAME", help="The baseline.  [default: the first system]")
-@click.option("--kinds", type=PATH, help="JSON Lines of file and kind.  [default: as in photo-1.jpg]")
+@click.option(
+    "--kinds",
+    type=PATH,
+    help="JSON Lines with each picture's file and kind.  [default: the word before a dash in its name]",
+)
 @click.option("--export", metavar="MARKS", type=PATH, help="Also write the unblinded marks, as JSON Lines.")
 @shared.json_option
 def report(

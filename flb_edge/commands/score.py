@@ -27,7 +27,9 @@ scoring_options = shared.all_of(
         help="How POPE questions built from labels pick absent objects.  [default: adversarial]",
     ),
     click.option(
-        "--judge", metavar="URL", help="An OpenAI-compatible base URL. Its key is FLB_EDGE_JUDGE_KEY."
+        "--judge",
+        metavar="URL",
+        help="The judge's OpenAI-compatible base URL. Its key goes in FLB_EDGE_JUDGE_KEY.",
     ),
     click.option("--judge-model", metavar="NAME", help="The judge's model."),
     click.option("--against", metavar="ARM", help="The baseline.  [default: plain-greedy]"),
@@ -39,7 +41,9 @@ scoring_options = shared.all_of(
 @click.command()
 @benchmark_argument
 @click.argument("file", type=PATH)
-@click.option("--labels", type=PATH, multiple=True, help="The truth, unless FILE holds it. May be repeated.")
+@click.option(
+    "--labels", type=PATH, multiple=True, help="The labels, unless FILE holds them. May be repeated."
+)
 @scoring_options
 def score(name: str, file: Path, labels: tuple[Path, ...], **given: Any) -> None:
     """Score any system's saved answers, or a run's folder.

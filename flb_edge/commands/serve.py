@@ -12,17 +12,23 @@ from flb_edge.options import CaptionOptions, Length
 
 @click.command(cls=shared.Sectioned)
 @click.option(
-    "--host", default="127.0.0.1", show_default=True, help="Any but loopback needs a key or --allow-client."
+    "--host",
+    default="127.0.0.1",
+    show_default=True,
+    help="The address to listen on. Any but loopback needs a key or --allow-client.",
 )
 @click.option("--port", type=click.IntRange(0, 65535), default=8351, show_default=True)
 @click.option(
-    "--api-key", envvar="FLB_EDGE_API_KEY", show_envvar=True, help="Clients send it as a bearer token."
+    "--api-key",
+    envvar="FLB_EDGE_API_KEY",
+    show_envvar=True,
+    help="A key that clients must send as a bearer token.",
 )
-@click.option("--allow-host", multiple=True, metavar="NAME", help="A further name that clients call us by.")
+@click.option("--allow-host", multiple=True, metavar="NAME", help="A further host name for this server.")
 @click.option(
     "--allow-client", multiple=True, metavar="ADDRESS", help="An IP address or network that needs no key."
 )
-@click.option("--allow-origin", multiple=True, metavar="URL", help="A site whose pages may call us.")
+@click.option("--allow-origin", multiple=True, metavar="URL", help="A site whose pages may call the server.")
 @click.option(
     "--idle",
     type=click.FloatRange(0, 10**7),
@@ -34,9 +40,9 @@ from flb_edge.options import CaptionOptions, Length
     type=click.IntRange(1),
     default=16,
     show_default=True,
-    help="Of a request with more, the model reads those that differ.",
+    help="The most images that the model reads for a request. It keeps those that differ.",
 )
-@click.option("--length", type=shared.choice(Length), help="For requests that name none.")
+@click.option("--length", type=shared.choice(Length), help="The length for requests that name none.")
 @shared.conversation_options
 @shared.decoding_options
 @shared.model_options

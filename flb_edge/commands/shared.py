@@ -65,12 +65,16 @@ model_options = all_of(
         "--model",
         metavar="NAME|REPO|FILE",
         default=_default_model,
-        help=f"See `flb-edge models`.  [default: {DEFAULT_MODEL}]",
+        help=f"One of `flb-edge models`, a Hugging Face repository or a path.  [default: {DEFAULT_MODEL}]",
     ),
     _model("--mmproj", metavar="FILE", help="The projector, if it is not the one beside a GGUF model."),
     _model("--device", type=choice(Device), help="auto (default) falls back to the CPU; gpu never does."),
     _model("--gpu-layers", type=int, help="How many layers go on the GPU.  [default: all]"),
-    _model("--projector-device", type=choice(Device), help="Where the vision encoder runs."),
+    _model(
+        "--projector-device",
+        type=choice(Device),
+        help="Where the vision encoder runs. auto (default) follows --device.",
+    ),
     _model("--threads", type=int, help="CPU threads.  [default: the usable physical cores]"),
 )
 
@@ -79,11 +83,28 @@ def _decoding_options(has_rivals: bool) -> Callable[[Command], Command]:
     rival = partial(_research, hidden=not has_rivals)
     return all_of(
         click.option("--detail", type=choice(Detail), help="How closely the model looks.  [default: low]"),
-        click.option("--confidence", type=float, help="How sure the check must be of a claim, 0 to 1."),
-        _research("--gamma", type=float, help="The first logit's largest weight.  [paper: 0.3]"),
-        _research("--lambda", "lam", type=float, help="How fast that weight changes.  [paper: 0.05]"),
-        _research("--beta", type=float, help="The plausibility cut-off.  [paper: 0.1]"),
-        _research("--schedule", type=choice(Schedule), help="How the weight changes.  [paper: increasing]"),
+        click.option(
+            "--confidence",
+            type=float,
+            help="How sure the check must be of a claim, 0 to 1. The first sentence needs at most 0.5.",
+        ),
+        _research(
+            "--gamma", type=float, help="The largest weight of First Logit Boosting (FLB).  [default: 0.3]"
+        ),
+        _research(
+            "--lambda",
+            "lam",
+            type=float,
+            help="How fast that weight changes.  [default: 0.05; for grounded, the model's profile]",
+        ),
+        _research(
+            "--beta",
+            type=float,
+            help="Rule out tokens below this share of the likeliest's probability.  [default: 0.1]",
+        ),
+        _research(
+            "--schedule", type=choice(Schedule), help="How FLB's weight changes.  [default: increasing]"
+        ),
         rival("--alpha", type=float, help="The strength of vcd and icd.  [default: 1]"),
         rival("--noise-step", type=int, help="How much noise vcd adds, 0 to 999.  [default: 500]"),
         rival("--disturbance", help="The misleading instruction that icd gives."),
@@ -93,7 +114,11 @@ def _decoding_options(has_rivals: bool) -> Callable[[Command], Command]:
 
 
 decoding_options = _decoding_options(has_rivals=False)  # for commands whose --method has no vcd, icd or m3id
-evaluator_option = all_of(_research("--evaluator", metavar="FILE", help="One that `flb-edge train` made."))
+evaluator_option = all_of(
+    _research(
+        "--evaluator", metavar="FILE", help="An evaluator from `flb-edge train`, in place of the shipped one."
+    )
+)
 
 every_methods_options = all_of(
     _decoding_options(has_rivals=True),
@@ -108,12 +133,14 @@ every_methods_options = all_of(
 
 sampling_options = all_of(
     click.option("--temperature", type=float, help="0 (default) is greedy; 1 is the plain softmax."),
-    click.option("--seed", type=int, help="For temperatures above 0.  [default: 0]"),
+    click.option("--seed", type=int, help="The random seed for sampling.  [default: 0]"),
 )
 
 conversation_options = all_of(
     click.option(
-        "--method", type=click.Choice(["grounded", "flb", "cutoff", "plain"]), help="[default: grounded]"
+        "--method",
+        type=click.Choice(["grounded", "flb", "cutoff", "plain"]),
+        help="How to decode. Only grounded is checked.  [default: grounded]",
     ),
     sampling_options,
 )

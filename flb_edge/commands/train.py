@@ -18,7 +18,11 @@ _FEWEST_EXAMPLES = 8
 @click.option("--photos", type=PATH, help="The photos' folder.  [default: beside the labels]")
 @click.option("--pairs", type=PATH, help="Ready-made true and false captions, beside those generated.")
 @click.option(
-    "--negatives", type=click.IntRange(0), default=2, show_default=True, help="To generate for each photo."
+    "--negatives",
+    type=click.IntRange(0),
+    default=2,
+    show_default=True,
+    help="False captions to generate for each photo.",
 )
 @click.option("--encoder", default=DEFAULT_ENCODER, show_default=True, help="A CLIP-type model.")
 @click.option("--features", type=PATH, help="Keep the frozen features here.  [default: OUT.features]")

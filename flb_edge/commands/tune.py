@@ -16,10 +16,12 @@ from flb_edge.options import CaptionOptions, Detail, Length, Profile
 @click.command()
 @click.argument("labels", type=score.PATH, nargs=-1, required=True)
 @click.option("--out", type=score.PATH, required=True, help="The search's folder. Give it again to resume.")
-@click.option("--confidences", "confidence", default="0.5,0.7,0.8,0.9", show_default=True)
-@click.option("--gammas", "gamma", default="0.1,0.3,0.5", show_default=True)
-@click.option("--lambdas", "lam", default="0.005,0.02,0.05", show_default=True)
-@click.option("--betas", "beta", default="0,0.01,0.05,0.1,0.2,0.4", show_default=True)
+@click.option(
+    "--confidences", "confidence", default="0.5,0.7,0.8,0.9", show_default=True, help="Values to try."
+)
+@click.option("--gammas", "gamma", default="0.1,0.3,0.5", show_default=True, help="Values to try.")
+@click.option("--lambdas", "lam", default="0.005,0.02,0.05", show_default=True, help="Values to try.")
+@click.option("--betas", "beta", default="0,0.01,0.05,0.1,0.2,0.4", show_default=True, help="Values to try.")
 @click.option("--length", type=shared.choice(Length), default="long", show_default=True)
 @click.option("--detail", type=shared.choice(Detail), default="low", show_default=True)
 @click.option("--limit", type=click.IntRange(1), help="Only the first so many photos.")

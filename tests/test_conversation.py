@@ -1,3 +1,4 @@
+import json
 import re
 import subprocess
 import sys
@@ -9,10 +10,14 @@ from hypothesis import strategies as st
 
 from flb_edge import Cancelled, InputError
 from flb_edge.decoding.interface import Say
+from flb_edge.decoding.messages import Message
+from flb_edge.decoding.replies import JSON_TOKENS
 from flb_edge.decoding.rules.boost import FirstLogitBoost
+from flb_edge.decoding.text.output_format import OutputFormat
 from flb_edge.decoding.text.stops import until
 from flb_edge.decoding.writing import Written
 from flb_edge.engine.projector import Projector
+from flb_edge.options import CaptionOptions
 from tests.runtime.test_gpu_faults import PRETEND_GPU
 from tests.support.helpers import CAT, COFFEE, cli, json_lines
 
@@ -143,3 +148,9 @@ def test_stops_cut_the_pieces_as_they_cut_the_whole(pieces, stops):
     *said, written = until([*map(Say, pieces), Written(text, "length", 1)], stops)
     expected = min((text.partition(stop)[0] for stop in stops), key=len, default=text)
     assert "".join(piece.text for piece in said) == written.text == expected
+
+
+def test_json_is_finished_even_if_its_schema_needs_more_than_the_usual_tokens(tiny):
+    form = OutputFormat(json.dumps({"type": "string", "minLength": 3000}))
+    *_, reply = tiny._session.reply([Message("user", ["Go."])], CaptionOptions(), False, form)
+    assert len(json.loads(reply.text)) >= 3000 and reply.tokens > JSON_TOKENS

@@ -15,7 +15,8 @@ from flb_edge.decoding.writing import Written
 from flb_edge.errors import UsageError
 from flb_edge.options import UNTUNED, CaptionOptions
 
-JSON_TOKENS = 400
+JSON_TOKENS = 400  # by when an answer is hurried to its end
+_OVERRUN = 3  # times that, if nobody set a limit: a string's least length can outlast any hurry
 
 
 def answer(branch: Branch, vocabulary: Vocabulary, options: CaptionOptions) -> Program[Written]:
@@ -34,6 +35,8 @@ def answer_verbatim(
     has_grammar = "grammar" in own.sampling.settings  # which the sampler applies after the rule
     boost = FirstLogitBoost(gamma, settings.lam, beta, settings.schedule, keep_order=has_grammar)
     mask = SchemaMask(form.schema, vocabulary, cap) if form.schema else None
+    if mask and not (form.verbatim or options.max_tokens):
+        cap = min(_OVERRUN * cap, branch.room)
 
     def rule(tokens: Sequence[int], logits: Sequence[Logits]) -> Logits:
         # The caller's wishes come before the cut-off, which could otherwise leave no token that they allow.

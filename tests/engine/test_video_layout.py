@@ -47,6 +47,7 @@ def test_prompt_token_ids(smolvlm, tokenizer, times, duration, detail):
         global_image_token="<global-img>",
     )
     inputs = {"video_metadata": [SimpleNamespace(fps=30, timestamps=times, duration=duration)]}
+    inputs["pixel_values"] = SimpleNamespace(shape=(1, len(times)))  # where older versions count the frames
     text = text.replace("<video>", reference.SmolVLMProcessor.replace_video_token(processor, inputs, 0))
 
     branch = smolvlm._session.model.open_image(clip_of(times, duration), detail).ask(QUESTION)

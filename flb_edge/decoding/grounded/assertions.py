@@ -56,6 +56,8 @@ class Question:
 
     def asserted(self, passage: str, is_label: bool = False) -> list[Thing]:
         """Not what the passage only supposes, or says of a kind in general, as in "Bears eat fish"."""
+        if not re.search(r"\b[a-z]{5}", passage):  # in a title, a capital does not make a name
+            passage = re.sub("[A-Z]", lambda capital: capital[0].lower(), passage)
         things, words = _named(passage), tag_words(passage)
         if re.match(r"(?i)\W*(?:yes|no|\d+\W*$)\b", passage):  # the question itself was the check
             asked = {thing.noun for thing in _named(self.text)}

@@ -115,6 +115,12 @@ def test_json_stays_within_its_schema_or_is_not_called_checked():
     assert check_json(drafted, {"const": drafted}) == (drafted, False)
 
 
+def test_a_title_is_checked_in_spite_of_its_capitals():
+    assert check_json({"title": "The Person Entering the Door"})[0] == {
+        "title": "There is no person in the picture."
+    }
+
+
 def test_links_and_ids_in_json_are_left_alone():
     assert check_json(["https://example.com/cat", "cat_01"]) == (["https://example.com/cat", "cat_01"], True)
 

@@ -117,20 +117,21 @@ class Composer:
         for draft in self.openings[1:]:  # the first keeps its question in the cache, for going on
             draft.close()
 
-        def merit(version: Version) -> float | None:
-            subject = next((v for v in version.verdicts if v.claim.thing), None)
-            needs = self.profile.opening_confidence
-            passes = all(v.confidence >= needs for v in version.verdicts if v is not subject)
-            return opening_merit(version) if passes and version.verdicts else None
-
-        best = yield from self._best_that_fits(candidates, merit)
-        subject = next((v for v in best.verdicts if v.claim.thing), None) if best else None
-        if best and subject and subject.confidence < _SURE_OF_THE_SUBJECT:
+        # A doubtful subject is let through at first, since its kind may yet be said instead.
+        best = yield from self._best_that_fits(candidates, lambda v: self._merit(v, but=_subject(v)))
+        if best and (subject := _subject(best)) and subject.confidence < _SURE_OF_THE_SUBJECT:
             best = yield from generalized(best, subject, self._image_context, self.checker.verifier)
-        passes = best and all(v.confidence >= self.profile.opening_confidence for v in best.verdicts)
-        if not passes:
-            self._dropped += [dropping(c.sentence.text, self.checker.verdicts(c)) for c in candidates[:1]]
-        return best if passes else None
+        if best and self._merit(best) is None:
+            best = yield from self._best_that_fits(candidates, self._merit)
+        if best is None:
+            self._dropped.append(dropping(drafted[0].text, self.checker.verdicts(candidates[0])))
+        return best
+
+    def _merit(self, opening: Version, but: Verdict | None = None) -> float | None:
+        passes = all(
+            v.confidence >= self.profile.opening_confidence for v in opening.verdicts if v is not but
+        )
+        return opening_merit(opening) if passes and opening.verdicts else None
 
     def _go_on(self, opening: Version, effort: _Effort) -> Program[None]:
         drafts = [self._draft(question, f" {opening.text}", self.profile) for question in effort.questions]
@@ -212,6 +213,10 @@ class Composer:
         return Written(
             text, self._finish, tokens, "grounded", objects, tuple(self._dropped), _pieces(said), checked=True
         )
+
+
+def _subject(version: Version) -> Verdict | None:
+    return next((verdict for verdict in version.verdicts if verdict.claim.thing), None)
 
 
 def _pieces(said: Sequence[Version]) -> tuple[Piece, ...]:

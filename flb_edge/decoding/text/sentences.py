@@ -18,6 +18,7 @@ _LOOSE_ENDS = re.compile(
     r"(?:[\s,;:(-]+(?:a|an|the|and|or|but|of|in|on|at|to|by|for|from|with|is|are|has|that|which|its)\b)*"
     r"[\s,;:(-]*$"
 )
+_DANGLING = re.compile(r" (?:across|along|behind|beside|into|near|over|through|under)(?: an?| the)?$")
 
 
 def ends_sentence(text: str) -> bool:
@@ -105,5 +106,7 @@ def within_limit(prose: str, characters: int) -> str:
     if len(whole[0]) <= characters:
         return [text for text in whole if len(text) <= characters][-1]
     last_space = prose.rfind(" ", 0, characters)
-    at_a_word = closed(prose[:last_space]) if last_space > 0 else prose[: characters - 1] + "."
+    at_a_word = (
+        closed(_DANGLING.sub("", prose[:last_space])) if last_space > 0 else prose[: characters - 1] + "."
+    )
     return ended_before(prose, characters) or at_a_word

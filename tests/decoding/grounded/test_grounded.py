@@ -123,6 +123,11 @@ def test_when_nothing_passes_nothing_unchecked_goes_out():
     assert (written.text, written.objects, written.dropped[0].text) == (UNCLEAR, (), OPENING)
 
 
+def test_a_limit_does_not_trade_a_true_opening_for_a_false_one_that_fits():
+    written = write(Talker(["A dog runs across a wide beach.", "A wolf."], absent=["wolf"]), max_chars=20)
+    assert (written.text, written.finish_reason) == ("A dog runs.", "length")
+
+
 def test_a_model_that_will_not_answer_confirms_nothing():
     class Mute(Talker):
         def token(self, text):

@@ -24,7 +24,7 @@ from flb_edge.decoding.rules.boost import BoostRule, cut_off
 from flb_edge.decoding.rules.contrast import contrast, m3id
 from flb_edge.decoding.text.lengths import PLANS, LengthPlan
 from flb_edge.decoding.writing import Written, write_answer, write_caption
-from flb_edge.options import UNTUNED, CaptionOptions, Length, Profile
+from flb_edge.options import UNTUNED, CaptionOptions, Profile
 
 # Nothing here asks a question or a format, so a sentence can go without spoiling the answer.
 _ASKS_ONLY_FOR_A_DESCRIPTION = re.compile(
@@ -34,12 +34,8 @@ _ASKS_ONLY_FOR_A_DESCRIPTION = re.compile(
 )
 
 
-def length_for(options: CaptionOptions) -> Length:
-    return options.length or ("long" if options.prompt else "medium")
-
-
 def plan_for(options: CaptionOptions) -> LengthPlan:
-    plan = PLANS[length_for(options)]
+    plan = PLANS[options.length or ("long" if options.prompt else "medium")]
     return replace(plan, characters=options.max_chars or plan.characters)
 
 
@@ -63,7 +59,8 @@ def ground(
 ) -> Program[Written]:
     """A caption is composed. Any other answer is the model's own, with FLB, and then checked."""
     is_caption = not options.prompt or _ASKS_ONLY_FOR_A_DESCRIPTION.fullmatch(options.prompt.strip())
-    if is_caption and not history and (written := (yield from composer.compose(length_for(options)))):
+    length = options.length or ("long" if "in detail" in (options.prompt or "").lower() else "medium")
+    if is_caption and not history and (written := (yield from composer.compose(length))):
         return written
     writer = describe(image_context, as_flb(options, composer.profile), history=history)
     return (yield from checked_answer(writer, [image_context], options, composer.profile))

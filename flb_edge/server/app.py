@@ -17,7 +17,6 @@ from starlette.routing import Route
 from starlette.types import ASGIApp, Message
 
 from flb_edge import pages
-from flb_edge.decoding.methods import length_for
 from flb_edge.errors import InputError
 from flb_edge.options import Length
 from flb_edge.server import native, ollama, openai
@@ -55,7 +54,7 @@ def build_app(worker: Worker, model: ModelFiles, context: int, service: Service,
 
     openai_card, ollama_card = openai.model_card(model.name, context), ollama.model_card(model, context)
     props = {"modalities": {"vision": True}, "default_generation_settings": {"n_ctx": context}}
-    page = pages.render("try.html", lengths=get_args(Length), length=length_for(service.defaults))
+    page = pages.render("try.html", lengths=get_args(Length), length=service.defaults.length or "medium")
     script = (files(pages) / "try.js").read_bytes()
     routes = [
         Route("/v1/chat/completions", chatting(openai.ChatCompletion), methods=["POST"]),

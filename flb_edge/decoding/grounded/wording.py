@@ -8,7 +8,7 @@ from flb_edge.decoding.text.nouns import singular, tag_words, things_among
 Span = tuple[int, int]
 _GUESS = r"likely|possibly|probably|perhaps|might|may be|could be|suggest\w*|indicat\w*|impl[yi]\w*"
 _GUESS += "|appears? to|seems? to"
-_ASIDE = re.compile(rf", (?:{_GUESS})\b[^,]*,")
+_ASIDE = re.compile(rf", (?:{_GUESS})\b[^,]*,(?! (?:such as|like|or)\b)")
 _FRAME = re.compile(
     r"(?i)^ ?(?:an?|the|this) (?:image|photo|photograph|picture) (?:of|shows|depicts|captures)(?= )"
     r"| (?:is|are) (?:shown|displayed|depicted|captured|presented)(?: in \w+ (?:image|photo))?(?=\.?$)"

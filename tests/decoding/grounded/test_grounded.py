@@ -28,6 +28,8 @@ def test_length_decides_how_many_sentences_may_follow():
     later = ["Gulls fly over a pier.", "A boat has a sail.", "A child holds a kite."]
     texts = [write(Talker([OPENING], later), length=length).text for length in ("short", "medium", "long")]
     assert texts == [" ".join([OPENING, *later[:count]]) for count in (0, 2, 3)]
+    requests = ("Describe this image.", "Describe this image in detail.")
+    assert [write(Talker([OPENING], later), prompt=prompt).text for prompt in requests] == texts[1:]
 
 
 def test_the_truest_draft_wins_and_then_the_fullest():
@@ -45,6 +47,7 @@ def test_the_truest_draft_wins_and_then_the_fullest():
         ('A sign on a wall with "Kokoro" written.', {"shaky": ["Kokoro"]}, "A sign on a wall."),
         ("A pilot in a Boeing plane.", {"shaky": ["Boeing"]}, "A pilot in a plane."),
         ("A photo of a dog, possibly a pug, on a rug.", {}, "A dog on a rug."),
+        ("A dog with a toy, possibly for a game, such as fetch.", {}, "A dog with a toy."),
         ("A dog on a rug, likely after a swim.", {}, "A dog on a rug."),
         ("A bowl of cereal with a kind of cereal.", {}, "A bowl of cereal."),
         ("A graph is shown in the image.", {}, "A graph."),

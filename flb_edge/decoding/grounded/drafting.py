@@ -28,6 +28,9 @@ class Token:
     def end(self) -> int:
         return self.start + len(self.text)
 
+    def overlaps(self, start: int, end: int) -> bool:
+        return start < self.end and self.start < end
+
 
 @dataclass(frozen=True)
 class Sentence:

@@ -39,7 +39,7 @@ class Evidence:
         answers: Mapping[str, float | None],
         is_later: bool,
     ) -> "Evidence":
-        own = [token for token in sentence.tokens if token.end > claim.start and token.start < claim.end]
+        own = [token for token in sentence.tokens if token.overlaps(claim.start, claim.end)]
         log_chance = max(_LEAST_LOG_CHANCE, sum(math.log(token.chance) for token in own))
         support = fmean([draft.support(own[0].id) for draft in others] or [own[0].chance])
         answer = answers[claim.subject] if claim.subject else 0.0

@@ -40,7 +40,7 @@ def generalized(
     if answer is None or answer < _PLAIN_YES:
         return version
     word = kind + "s" * (singular(last := thing.name.split()[-1]) != last)
-    own = [token for token in version.tokens if token.end > claim.start and token.start < claim.end]
+    own = [token for token in version.tokens if token.overlaps(claim.start, claim.end)]
     general = replace(own[0], text=f" {word}", start=-1, instead_of=None)
     tokens = [general if token is own[0] else token for token in version.tokens if token not in own[1:]]
     named = replace(claim, key=kind, subject=kind, thing=replace(thing, phrase=kind, name=kind, noun=kind))

@@ -47,14 +47,14 @@ def versions(sentence: Sentence, verdicts: Sequence[Verdict], optional_needs: fl
             *wording.needless(text[:end]),
             (end, len(text)),
         ]
-        tokens = [token for token in sentence.tokens if not any(_lies_in(token, gap) for gap in gaps)]
+        tokens = [token for token in sentence.tokens if not any(token.overlaps(*gap) for gap in gaps)]
         start = "".join(token.text for token in tokens)
         is_whole = end == len(text) and sentence.is_whole and bool(re.search(r"\w", start))
         if end > fault_at or not (is_whole or sentences.can_end(start, 2)):
             continue
         if any(v.claim.start < end < v.claim.end for v in verdicts):  # as inside "0.2"
             continue
-        made = [v for v in verdicts if any(_lies_in(token, (v.claim.start, v.claim.end)) for token in tokens)]
+        made = [v for v in verdicts if any(token.overlaps(v.claim.start, v.claim.end) for token in tokens)]
         dropped = [dropping(text[a:b], [v]) for (a, b), v in doubtful.items() if b <= end]
         if tail := text[end:].strip(" ,."):
             lost = [v for v in verdicts if v.claim.start >= end]
@@ -69,10 +69,6 @@ def dropping(text: str, verdicts: Sequence[Verdict]) -> Dropped:
         return Dropped(text.strip(), "adds little")
     name = weakest.claim.subject or weakest.claim.key
     return Dropped(text.strip(), "unsure", CheckedObject(name, round(weakest.confidence, 3)))
-
-
-def _lies_in(token: Token, span: tuple[int, int]) -> bool:
-    return span[0] < token.end and token.start < span[1]
 
 
 def tidied(tokens: list[Token]) -> tuple[Token, ...]:

@@ -10,6 +10,7 @@ from flb_edge.decoding.grounded.assertions import is_list
 from flb_edge.decoding.grounded.editing import Editor, denial
 from flb_edge.decoding.interface import Program
 from flb_edge.decoding.text import sentences
+from flb_edge.decoding.text.schema import follows
 
 _FENCED = re.compile(r"(?s)(\s*(?:```\w*\s*)?)(.*?)(\s*(?:```\s*)?)")
 _SCORES = ("confidence", "topicality", "score", "probability")
@@ -30,7 +31,7 @@ def edited_json(text: str, editor: Editor, schema: str | None) -> Program[str | 
         if value == drafted:
             return text
         edited = json.dumps("" if value is _GONE else value, ensure_ascii=False)
-        if schema is None or _follows(schema, edited):
+        if schema is None or follows(schema, edited):
             return parts[1] + (_unpadded(edited, schema) if schema and keeps_shape else edited) + parts[3]
     return None
 
@@ -78,11 +79,5 @@ def _unpadded(text: str, schema: str) -> str:
     for padding in reversed(list(re.finditer(r' +(?="[],}]|"$)', text))):
         start, end = padding.span()
         ways = [text[: start + kept] + text[end:] for kept in range(end - start + 1)]
-        text = ways[bisect_left(ways, True, key=partial(_follows, schema))]
+        text = ways[bisect_left(ways, True, key=partial(follows, schema))]
     return text
-
-
-def _follows(schema: str, text: str) -> bool:
-    from flb_edge.decoding.text.schema import follows
-
-    return follows(schema, text)

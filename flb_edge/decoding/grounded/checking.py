@@ -72,8 +72,7 @@ class Checker:
         found: dict[str, CheckedObject] = {}
         for verdict in verdicts:
             if (thing := verdict.claim.thing) and not verdict.claim.is_denied:
-                *before, last = (thing.phrase if self._is_one_name(verdict.claim) else thing.name).split()
-                name = " ".join([*before, singular(last)])
+                name = singular(thing.phrase if self._is_one_name(verdict.claim) else thing.name)
                 if not any(known.endswith(f" {name}") for known in found):  # "the glove", said again
                     found.setdefault(name, CheckedObject(name, round(verdict.confidence, 3)))
         return tuple(found.values())

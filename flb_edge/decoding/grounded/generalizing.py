@@ -39,7 +39,7 @@ def generalized(
     answer = (yield from verifier.ask([kind]))[kind]
     if answer is None or answer < _PLAIN_YES:
         return version
-    word = kind + "s" * (singular(last := thing.name.split()[-1]) != last)
+    word = kind + "s" * (singular(thing.name) != thing.name)
     own = [token for token in version.tokens if token.overlaps(claim.start, claim.end)]
     general = replace(own[0], text=f" {word}", start=-1, instead_of=None)
     tokens = [general if token is own[0] else token for token in version.tokens if token not in own[1:]]

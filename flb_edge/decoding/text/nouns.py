@@ -76,7 +76,13 @@ def _not_things() -> frozenset[str]:
     return frozenset(re.sub("#.*", "", text).split())
 
 
-def singular(word: str) -> str:
+def singular(name: str) -> str:
+    """Of a word, or of a name such as "wine glasses"."""
+    start, space, word = name.rpartition(" ")
+    return start + space + _singular(word)
+
+
+def _singular(word: str) -> str:
     if word in _ONLY_PLURAL or lexicon().get(word) not in ("NNS", "VBZ", None):
         return word
     forms = (re.sub(f"{plural}$", single, word) for plural, single in _PLURAL_ENDINGS)

@@ -63,3 +63,4 @@ def test_singulars():
     plurals = "leaves knives women children people buses puppies ties gloves chopsticks jeans grass"
     singulars = "leaf knife woman child person bus puppy tie glove chopstick jeans grass"
     assert " ".join(map(singular, plurals.split())) == singulars
+    assert [singular("wine glasses"), singular("swim shorts")] == ["wine glass", "swim shorts"]

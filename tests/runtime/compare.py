@@ -1,6 +1,6 @@
 """For each placement: where llama.cpp says that things went, and how far the logits are from the CPU's.
 
-python -m tests.runtime.compare ENDPOINT MODEL
+python -m tests.runtime.compare MODEL [RPC_ENDPOINT]
 """
 
 import json
@@ -44,14 +44,15 @@ def run(name, log, **options):
     return rows, {
         "device": caption.device,
         "caption": caption.text,
-        "weights": sorted(set(re.findall(r"(RPC|CPU)\S* model buffer", lines))),
-        "cache": sorted(set(re.findall(r"(RPC|CPU)\S* KV buffer", lines))),
-        "projector": re.search(r"mtmd_backends: using (RPC|CPU)", lines)[1],
+        "weights": sorted(set(re.findall(r"(RPC|CUDA|CPU)\S* model buffer", lines))),
+        "cache": sorted(set(re.findall(r"(RPC|CUDA|CPU)\S* KV buffer", lines))),
+        "projector": re.search(r"mtmd_backends: using (RPC|CUDA|CPU)", lines)[1],
     }
 
 
-def main(endpoint, name):
-    rpc.plug_in(endpoint)
+def main(name, endpoint=None):
+    if endpoint:
+        rpc.plug_in(endpoint)
     logger = logging.getLogger("flb_edge.llama")
     logger.setLevel(logging.DEBUG)
     logger.addHandler(log := BufferingHandler(10**6))

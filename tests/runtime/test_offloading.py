@@ -38,7 +38,7 @@ def options(tiny_model):
 @pytest.mark.parametrize("real", [False, pytest.param(True, marks=pytest.mark.slow)])
 def test_every_placement_is_what_it_says_and_agrees_with_the_cpu(device, request, real):
     model = request.getfixturevalue("smolvlm_files").name if real else request.getfixturevalue("tiny_model")
-    command = [sys.executable, "-m", "tests.runtime.compare", device.endpoint, model]
+    command = [sys.executable, "-m", "tests.runtime.compare", model, device.endpoint]
     found = json.loads(subprocess.check_output(command, cwd=ROOT))
     print(found)
     both = ["CPU", "RPC"]  # the token embeddings always stay on the CPU

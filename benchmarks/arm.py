@@ -13,8 +13,10 @@ from pathlib import Path
 import numpy as np
 import tomli
 
-from benchmarks.common import PHOTOS, SCRATCH, build_engine, publish
+from benchmarks.common import PHOTOS, SCRATCH, publish
+from benchmarks.engines import build_engine
 from flb_edge.store.resolve import resolve_model
+from patches.builder.source import VERSION
 
 MODEL, (OTHER_PHOTO, _, CAT) = "smolvlm-256m", PHOTOS
 FOLDER = SCRATCH.resolve() / "arm"
@@ -81,7 +83,7 @@ def main() -> None:
     ]:
         raise SystemExit(f"install {' and '.join(missing)} first")
     resolve_model(MODEL)
-    path = os.pathsep.join(map(str, (build_engine("arm", "./patches", **CROSS_BUILD), arm_packages())))
+    path = os.pathsep.join(map(str, (build_engine(f"arm-{VERSION}", "./patches", **CROSS_BUILD), arm_packages())))
     arm, arm_rows = first_step(emulated_python(), CAT, PYTHONPATH=path)
     native, native_rows = first_step([sys.executable], CAT)
     _, other_rows = first_step([sys.executable], OTHER_PHOTO)

@@ -3,10 +3,8 @@
 import json
 import os
 import platform
-import shutil
 import subprocess
 import sys
-import tempfile
 import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -17,7 +15,6 @@ from huggingface_hub import snapshot_download
 
 from flb_edge.engine.threads import usable_cores
 from flb_edge.store.catalogue import DEFAULT_MODEL, catalogue
-from patches.builder.source import UPSTREAM, VERSION
 
 RESULTS = Path(__file__).parent / "results"
 SCRATCH = Path("build/benchmarks")
@@ -50,30 +47,6 @@ def time_process(*arguments: object, program: object = sys.executable, engine: P
         raise SystemExit(f"failed: {' '.join(command)}")
     peak = usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024)
     return Process(round(time.perf_counter() - started, 2), round(peak / 1e6), stdout)
-
-
-def build_engine(name: str, project: str, **environment: str) -> Path:
-    """The wheel that pip builds from `project`, unpacked. It is kept until the patches change."""
-    folder = SCRATCH.resolve() / f"{name}-{VERSION}"
-    if not folder.exists():
-        with tempfile.TemporaryDirectory() as wheels:
-            options = ["--no-deps", "--no-cache-dir", "--no-binary=llama-cpp-python", f"--wheel-dir={wheels}"]
-            command = [sys.executable, "-m", "pip", "wheel", *options, project]
-            subprocess.run(command, env=os.environ | environment, check=True)
-            shutil.unpack_archive(next(Path(wheels).glob("*.whl")), folder, "zip")
-    return folder
-
-
-def patched_engine() -> Path:
-    return build_engine("patched", "./patches")
-
-
-def stock_engine() -> Path:
-    return build_engine("stock", f"llama-cpp-python==={UPSTREAM}")
-
-
-def both_engines() -> dict[str, Path]:
-    return {"unpatched": stock_engine(), "patched": patched_engine()}
 
 
 def published_weights() -> Path:

@@ -7,7 +7,8 @@ import numpy as np
 from gguf import GGMLQuantizationType
 
 from benchmarks.chair import compare, generate, open_chair
-from benchmarks.common import SCRATCH, both_engines, publish, published_weights, time_process
+from benchmarks.common import SCRATCH, publish, published_weights, time_process
+from benchmarks.engines import both_engines
 from benchmarks.logits_along import LOGITS
 from flb_edge.evaluation.runs import Journal
 from flb_edge.store.catalogue import DEFAULT_MODEL

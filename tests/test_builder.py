@@ -23,6 +23,7 @@ BROKEN_DRIVER = {"nvidia-smi": "echo 'Failed to initialize NVML: GPU access bloc
 TOOLKIT = {"nvcc": 'for last; do :; done; : > "$last"'}
 NO_CUBLAS = {"nvcc": "echo 'cublas_v2.h: No such file or directory'; exit 1"}
 COMPILER = {"c++": "echo 12.2"}
+KERNELS = sorted(source.KERNELS.iterdir())
 ORIN = "nvidia,p3768-0000+p3767-0005\0nvidia,tegra234\0"
 
 
@@ -97,7 +98,7 @@ def test_a_compiler_may_come_with_a_launcher(pretend, monkeypatch):
 
 def test_the_version_follows_the_patches():
     """pip and make tell by the version that an installed engine is out of date."""
-    text = "".join(path.read_text(encoding="utf-8") for path in source.PATCHES)
+    text = "".join(path.read_text(encoding="utf-8") for path in (*source.PATCHES, *KERNELS))
     assert f"{source.UPSTREAM}+tuned.p{hashlib.sha256(text.encode()).hexdigest()[:8]}" == source.VERSION
 
 
@@ -114,6 +115,7 @@ def test_the_engines_archive_holds_all_that_its_build_needs(tmp_path, monkeypatc
     code = "from builder.backend import source; print(source.VERSION, len(source.PATCHES))"
     printed = subprocess.check_output([sys.executable, "-c", code], cwd=folder, text=True)
     assert printed.split() == [source.VERSION, str(len(source.PATCHES))]
+    assert sorted(path.name for path in (folder / "lanes").iterdir()) == [path.name for path in KERNELS]
 
 
 @pytest.mark.parametrize(("version", "kind"), [(source.VERSION, "tuned"), (source.UPSTREAM, "stock")])

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 from gguf import GGMLQuantizationType
 
-from benchmarks.common import patched_engine, stock_engine
+from benchmarks.engines import patched_engine, stock_engine
 from flb_edge.store.convert import convert_smolvlm
 from patches.builder import source
 from tests.engine.test_reference import download
@@ -42,7 +42,8 @@ MEASUREMENTS = """
 import sys, numpy
 from flb_edge import Captioner, load_image
 from tests.support.helpers import CAT, COFFEE, ROCKET, read
-model, rows, steps, embeddings = Captioner(sys.argv[1])._session.model, [], [], []
+captioner = Captioner(sys.argv[1])
+model, rows, steps, embeddings = captioner._session.model, [], [], []
 model.prompts.projector.remember = lambda digest, encode: embeddings.append(encode()) or embeddings[-1]
 for photo in (CAT, COFFEE, ROCKET):
     scene = model.open_image(load_image(photo), "low")

@@ -4,7 +4,8 @@ import subprocess
 import tempfile
 from pathlib import Path
 
-from benchmarks.common import SCRATCH, stock_engine
+from benchmarks.common import SCRATCH
+from benchmarks.engines import stock_engine
 from patches.builder.source import download
 
 

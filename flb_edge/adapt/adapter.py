@@ -55,7 +55,7 @@ class Episode:
         model = self._adapter.torch_model
         with closing(self._context.ask(question)) as branch:
             head = [
-                torch.from_numpy(item.embedding) if isinstance(item, ImageChunk) else model.embed([item])
+                torch.from_numpy(item.encode()) if isinstance(item, ImageChunk) else model.embed([item])
                 for item in branch.prefix.head
             ]
             prompt = torch.cat([*head, model.embed(branch.tokens)])

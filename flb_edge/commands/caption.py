@@ -1,9 +1,10 @@
 """flb-edge caption"""
 
+import gc
 import logging
 import sys
-from collections.abc import Sequence
-from contextlib import ExitStack
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager, nullcontext
 from functools import cache, partial
 from pathlib import Path
 from typing import Any
@@ -79,7 +80,18 @@ def caption(paths: tuple[str, ...], **given: Any) -> None:
         from flb_edge.commands.folder import caption_collection
 
         sys.exit(0 if caption_collection(paths, options, writing, given) else 1)
-    sys.exit(0 if _caption_one_by_one(paths, options, given) else 1)
+    with _without_collecting() if len(paths) == 1 and options.method != "adapt" else nullcontext():
+        sys.exit(0 if _caption_one_by_one(paths, options, given) else 1)
+
+
+@contextmanager
+def _without_collecting() -> Iterator[None]:
+    """Imports make many objects and no garbage, and one caption makes little."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.enable()
 
 
 def _caption_one_by_one(paths: Sequence[str], options: CaptionOptions, given: dict[str, Any]) -> bool:

@@ -1,7 +1,7 @@
 """Pictures of nothing, such as a covered lens gives. A model would find something in them all the same."""
 
 import numpy as np
-from PIL import Image, ImageColor
+from PIL import Image, ImageColor, ImageStat
 
 Color = tuple[int, int, int]
 _SIDE = 256  # averaging down to this hides a sensor's noise, and keeps a line of text or a small moon
@@ -15,11 +15,10 @@ _NAMED = {  # a CSS colour, and what to call it
 
 
 def flat_color(image: Image.Image) -> Color | None:
-    pixels = np.asarray(image.reduce(max(1, max(image.size) // _SIDE))).reshape(-1, 3)
-    mean = pixels.mean(axis=0)
-    if max((pixels.max(axis=0) - mean).max(), (mean - pixels.min(axis=0)).max()) > _SPREAD:
+    bands = ImageStat.Stat(image.reduce(max(1, max(image.size) // _SIDE)))
+    if np.abs(np.transpose(bands.extrema) - bands.mean).max() > _SPREAD:
         return None
-    red, green, blue = map(round, mean.tolist())
+    red, green, blue = map(round, bands.mean)
     return red, green, blue
 
 

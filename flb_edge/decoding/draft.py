@@ -45,7 +45,7 @@ class Draft:
         if len(self.tokens) >= self._max_tokens:
             return "length"
         token = yield Draw(self.branches, partial(self._adjust, may_end), self._sampling)
-        if token in self.vocabulary.end_tokens:
+        if self.vocabulary.is_end(token):
             return "stop"
         self.tokens.append(token)
         for branch in self.branches:

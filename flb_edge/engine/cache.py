@@ -64,6 +64,7 @@ class Cache:
     def __init__(self, llama: Llama, limit: int, usual_size: Size) -> None:
         self.limit, self.usual_size = limit, usual_size  # `limit` is the most tokens in one branch
         self.checkpoint: Callable[[], None] = lambda: None  # called between steps, and may raise to stop
+        self.after_encoding: Callable[[], None] = lambda: None  # a prompt's pictures, before any is read
         self._llama = llama
         self._is_recurrent = compat.is_recurrent(llama)
         self._window: int = llama_cpp.llama_model_n_swa(llama.model)  # 0 if every layer sees everything
@@ -161,9 +162,17 @@ class Cache:
     def _prefill(self, prefix: SharedPrefix) -> None:
         if prefix.sequence is not None:
             return
-        prefix.sequence, prefix.end = self._free.pop(), 0
+        for chunk in prefix.head:
+            if isinstance(chunk, ImageChunk):
+                self.checkpoint()
+                chunk.encode()
+        self.after_encoding()
+        source, shared = self._same_lead(prefix)
+        prefix.sequence, prefix.end = self._free.pop(), shared
         self._prefixes.append(prefix)
-        for run in runs(prefix.head):
+        if source is not None:
+            self.context.copy(source, prefix.sequence, shared)
+        for run in runs(prefix.head[shared:]):
             if isinstance(run, ImageChunk):
                 self.checkpoint()
                 run.feed(self.context.pointer, prefix.sequence, prefix.end)
@@ -172,6 +181,15 @@ class Cache:
                 entries = [Entry(token, prefix.end + i, [prefix.sequence]) for i, token in enumerate(run)]
                 self.context.decode(entries, self.checkpoint)
                 prefix.end += len(run)
+
+    def _same_lead(self, prefix: SharedPrefix) -> tuple[int | None, int]:
+        """A sequence that starts with the same text before its first picture, and that text's length."""
+        lead = next(runs(prefix.head), None)
+        if isinstance(lead, list) and not (self._is_recurrent or self._window):
+            for other in self._prefixes:
+                if other.head[: len(lead)] == tuple(lead):
+                    return other.sequence, len(lead)
+        return None, 0
 
     def _take_snapshots(self, branches: Sequence[Branch]) -> None:
         """One for each point at which a branch leaves what another has read, or is about to read."""

@@ -5,13 +5,16 @@ import tempfile
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import llama_cpp
 import numpy as np
-from gguf import GGUFReader, GGUFWriter
 from llama_cpp import mtmd_cpp
 
 from flb_edge.engine import compat
+
+if TYPE_CHECKING:
+    from gguf import GGUFReader
 
 DESCRIPTION = "image encoder for LLaVA"  # how llama.cpp's LLaVA converter marks its files
 _FEATURE_LAYER = "clip.vision.feature_layer"
@@ -26,6 +29,8 @@ _read, _write = (_Transfer((f"ggml_backend_tensor_{verb}", _base)) for verb in (
 @contextmanager
 def corrected(path: Path, params: mtmd_cpp.mtmd_context_params) -> Iterator[Path]:
     """Sets up `params` for a projector that has this DESCRIPTION, and gives the file to load."""
+    from gguf import GGUFReader  # slow to import, and no other family needs it
+
     reader = GGUFReader(path)
     layers = reader.fields[_FEATURE_LAYER].contents() if _FEATURE_LAYER in reader.fields else []
     has_class_token = any(tensor.name == "v.class_embd" for tensor in reader.tensors)
@@ -39,8 +44,10 @@ def corrected(path: Path, params: mtmd_cpp.mtmd_context_params) -> Iterator[Path
             yield _with_every_layer(reader, Path(folder) / path.name)
 
 
-def _with_every_layer(reader: GGUFReader, path: Path) -> Path:
+def _with_every_layer(reader: "GGUFReader", path: Path) -> Path:
     """The converter has dropped CLIP's last layer, and mtmd drops one more unless the file says otherwise."""
+    from gguf import GGUFWriter
+
     with closing(GGUFWriter(path, "clip")) as writer:
         for key, field in reader.fields.items():
             if key.startswith("clip."):

@@ -13,10 +13,10 @@ from flb_edge.decoding.messages import Message, read_messages
 from flb_edge.decoding.text.output_format import OutputFormat
 from flb_edge.engine.completion import Completion, Event
 from flb_edge.engine.model import Model
+from flb_edge.engine.projector_file import read_projector
 from flb_edge.engine.replying import reply
 from flb_edge.errors import UsageError, check_choice
 from flb_edge.options import CaptionOptions, Detail, Length, Profile, Schedule
-from flb_edge.store.gguf_files import read_projector
 from flb_edge.store.profiles import profile_of_file
 
 

@@ -1,6 +1,7 @@
 """A Llama of our own, with the chat handler, on its device."""
 
 from contextlib import ExitStack
+from functools import cache, partial
 
 from flb_edge.engine import native
 from flb_edge.engine.context import open_llama
@@ -23,6 +24,8 @@ class LoadedModel:
             release_mapped_pages(files.model)
             self.model = self.handler.model_for(self.llama, is_ours=True)
             on_failure.pop_all()
+        # Once: the first caption then never needs both models in memory, and later ones do anyway.
+        self.model.cache.after_encoding = cache(partial(release_mapped_pages, files.projector))
 
     def close(self) -> None:
         self.model.adapter = None

@@ -4,9 +4,10 @@ import ctypes
 import hashlib
 import weakref
 from collections.abc import Callable, Iterator
-from contextlib import nullcontext
-from functools import cached_property
+from contextlib import contextmanager, nullcontext
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 import llama_cpp
 import numpy as np
@@ -16,12 +17,12 @@ from PIL import Image
 
 from flb_edge.engine import clip, native, tiles
 from flb_edge.engine.headroom import require_headroom
+from flb_edge.engine.projector_file import read_projector
 from flb_edge.engine.video_layout import TAKES_FRAMES, lay_out_clip
 from flb_edge.engine.vocabulary import Vocabulary
 from flb_edge.errors import EngineError, FLBError
 from flb_edge.media.video import Clip
 from flb_edge.options import Detail
-from flb_edge.store.gguf_files import read_projector
 
 Embedding = NDArray[np.float32]
 # (a digest of the pixels, how to encode them) -> their embedding
@@ -84,7 +85,7 @@ class Projector:
             side = max(self._side, _SIDE_PER_TILE * tiles.TILES_ACROSS[detail])
             image = image.copy()
             image.thumbnail((side, side), Image.Resampling.LANCZOS)
-            return Picture(list(self._tokenize(self._distorted(image, distort))))
+            return Picture(list(self._cut_by_mtmd(self._distorted(image, distort))))
         return self._picture(self._layout(image, detail), distort)
 
     def _picture(self, laid_out: tiles.Parts, distort: Distort | None) -> "Picture":
@@ -93,8 +94,9 @@ class Projector:
             if isinstance(part, str):
                 parts += self._vocabulary.split_markup(part)
             else:  # mtmd may make a tile and an overview of it, which are the same here
-                items = self._tokenize(self._distorted(part, distort))
-                parts.append([item for item in items if isinstance(item, ImageChunk)][-1])
+                with self._tokenized(self._distorted(part, distort)) as (digest, chunks):
+                    last = max(index for index, chunk in enumerate(chunks) if _text_of(chunk) is None)
+                    parts.append(ImageChunk(self, chunks[last], f"{digest}-{last}"))
         return Picture(parts)
 
     def encode(self, chunk: mtmd_cpp.mtmd_input_chunk_p) -> Embedding:
@@ -111,7 +113,15 @@ class Projector:
         pixels = 255 * (distort(normalised) * self._deviation + self._mean)
         return Image.fromarray(pixels.round().clip(0, 255).astype(np.uint8))  # mtmd takes only 8 bits
 
-    def _tokenize(self, image: Image.Image) -> Iterator["int | ImageChunk"]:
+    def _cut_by_mtmd(self, image: Image.Image) -> Iterator["int | ImageChunk"]:
+        with self._tokenized(image) as (digest, chunks):
+            for index, chunk in enumerate(chunks):
+                tokens = _text_of(chunk)
+                yield from [ImageChunk(self, chunk, f"{digest}-{index}")] if tokens is None else tokens
+
+    @contextmanager
+    def _tokenized(self, image: Image.Image) -> Iterator[tuple[str, list[Any]]]:
+        """A digest of the pixels, and mtmd's chunks."""
         require_headroom()
         pixels = image.tobytes()
         digest = hashlib.sha256(repr(image.size).encode() + pixels).hexdigest()
@@ -126,18 +136,19 @@ class Projector:
             with native.attempt("prepare the image"):
                 bitmaps = (mtmd_cpp.mtmd_bitmap_p_ctypes * 1)(bitmap)
                 native.check(mtmd_cpp.mtmd_tokenize(self.context, chunks, text, bitmaps, 1))
-            for index in range(mtmd_cpp.mtmd_input_chunks_size(chunks)):
-                chunk = mtmd_cpp.mtmd_input_chunks_get(chunks, index)
-                assert chunk is not None
-                if mtmd_cpp.mtmd_input_chunk_get_type(chunk) == mtmd_cpp.MTMD_INPUT_CHUNK_TYPE_TEXT:
-                    count = ctypes.c_size_t()
-                    tokens = mtmd_cpp.mtmd_input_chunk_get_tokens_text(chunk, ctypes.pointer(count))
-                    yield from tokens[: count.value] if tokens else []
-                else:
-                    yield ImageChunk(self, chunk, f"{digest}-{index}")
+            count = mtmd_cpp.mtmd_input_chunks_size(chunks)
+            yield digest, [mtmd_cpp.mtmd_input_chunks_get(chunks, index) for index in range(count)]
         finally:
             mtmd_cpp.mtmd_input_chunks_free(chunks)
             mtmd_cpp.mtmd_bitmap_free(bitmap)
+
+
+def _text_of(chunk: mtmd_cpp.mtmd_input_chunk_p) -> list[int] | None:
+    if mtmd_cpp.mtmd_input_chunk_get_type(chunk) != mtmd_cpp.MTMD_INPUT_CHUNK_TYPE_TEXT:
+        return None
+    count = ctypes.c_size_t()
+    tokens = mtmd_cpp.mtmd_input_chunk_get_tokens_text(chunk, ctypes.pointer(count))
+    return list(tokens[: count.value]) if tokens else []
 
 
 class ImageChunk:
@@ -148,20 +159,22 @@ class ImageChunk:
         assert copy is not None
         weakref.finalize(self, mtmd_cpp.mtmd_input_chunk_free, copy).atexit = False  # a thread may use it
         self._projector, self._chunk, self._digest = projector, copy, digest
+        self._embedding: Embedding | None = None
         # With M-RoPE a picture fills more cells of the cache than it takes positions.
         self.cells: int = mtmd_cpp.mtmd_input_chunk_get_n_tokens(copy)
         self.positions: int = mtmd_cpp.mtmd_input_chunk_get_n_pos(copy)
         self.needs_one_batch: bool = mtmd_cpp.mtmd_decode_use_non_causal(projector.context, copy)
 
-    @cached_property
-    def embedding(self) -> Embedding:
-        return self._projector.remember(self._digest, lambda: self._projector.encode(self._chunk))
+    def encode(self) -> Embedding:
+        if self._embedding is None:
+            self._embedding = self._projector.remember(self._digest, partial(self._projector.encode, self._chunk))
+        return self._embedding
 
     def feed(self, context: llama_cpp.llama_context_p, sequence: int, position: int) -> None:
         batch = llama_cpp.llama_n_ubatch(context)
         if self.needs_one_batch and self.cells > batch:  # llama.cpp would abort
             raise EngineError(f"this model needs n_batch and n_ubatch of {self.cells} or more for the image")
-        values = np.ctypeslib.as_ctypes(self.embedding.ravel())
+        values = np.ctypeslib.as_ctypes(self.encode().ravel())
         end = ctypes.pointer(llama_cpp.llama_pos())
         no_callback = mtmd_cpp.mtmd_helper_post_decode_callback(), ctypes.c_void_p()
         arguments = self._projector.context, context, self._chunk, values, position, sequence, batch, end

@@ -45,7 +45,7 @@ def reply(
     with ExitStack() as stack:
         images: list[ImageContext] = []
         for source in sources:
-            image = model.open_image(load_media(source, max_side=WORKING_SIDE), options.detail)
+            image = model.open_image(load_media(source, max_side=WORKING_SIDE, copy=False), options.detail)
             images.append(stack.enter_context(closing(image)))
             if len(sources) > 1:
                 image.release_pixels([View()])

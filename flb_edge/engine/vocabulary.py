@@ -23,7 +23,10 @@ class Vocabulary:
 
     @cached_property
     def end_tokens(self) -> list[int]:
-        return [token for token in range(self.size) if llama_cpp.llama_vocab_is_eog(self._model.vocab, token)]
+        return list(filter(self.is_end, range(self.size)))
+
+    def is_end(self, token: int) -> bool:
+        return bool(llama_cpp.llama_vocab_is_eog(self._model.vocab, token))
 
     def encode(self, text: str) -> list[int]:
         """Whatever `text` spells, it stays text."""

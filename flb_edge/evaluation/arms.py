@@ -15,7 +15,7 @@ from flb_edge.decoding.methods import describe, rule_for, start_draft
 from flb_edge.decoding.rules.boost import BoostRule
 from flb_edge.decoding.rules.contrast import log_softmax
 from flb_edge.decoding.text.lengths import PAPER_PROMPT
-from flb_edge.decoding.text.nouns import lexicon
+from flb_edge.decoding.text.lexicon import listed_tag
 from flb_edge.errors import UsageError
 from flb_edge.options import UNTUNED, CaptionOptions, Method, Profile
 
@@ -123,5 +123,5 @@ def boosted_tokens(vocabulary: Vocabulary, ablation: str) -> NDArray[np.bool_]:
     if ablation == "flb-the":
         return np.array([piece.strip() == "The" for piece in pieces])
     return np.array(
-        [p[:1] == " " and p[1:].isalpha() and lexicon().get(p[1:]) in ("NN", "NNS") for p in pieces]
+        [p[:1] == " " and p[1:].isalpha() and listed_tag(p[1:]) in ("NN", "NNS") for p in pieces]
     )

@@ -26,6 +26,7 @@ ImageSource = _Encoded | Image.Image | video.Clip
 
 MAX_BYTES = 2**30
 WORKING_SIDE = 2048  # no detail level looks closer
+_NEARLY = 0.97  # so that half of a phone's 4,000 pixels will do
 
 # Pillow can open more, but some of that (EPS) runs an outside program on the file.
 _FORMATS = ("JPEG", "PNG", "WEBP", "AVIF", "GIF", "TIFF", "BMP", "JPEG2000", "PPM")
@@ -41,7 +42,7 @@ if sys.platform != "win32":  # or a forked process could inherit it held
 
 
 def load_image(source: ImageSource, *, max_side: int | None = None) -> Image.Image:
-    """Decode `source` to upright 8-bit sRGB on white, shrunk to `max_side` if that is given.
+    """Decode `source` to upright 8-bit sRGB on white, shrunk to fit `max_side` if that is given.
 
     A clip gives its most typical frame.
     """
@@ -50,21 +51,24 @@ def load_image(source: ImageSource, *, max_side: int | None = None) -> Image.Ima
 
 
 def load_media(
-    source: ImageSource, *, max_side: int | None = None, frames: int = video.FRAMES
+    source: ImageSource, *, max_side: int | None = None, frames: int = video.FRAMES, copy: bool = True
 ) -> Image.Image | video.Clip:
-    """`load_image`, but a clip gives up to `frames` frames that differ."""
+    """`load_image`, but a clip gives up to `frames` frames that differ.
+
+    Without `copy`, a PIL image that needs no change is returned itself.
+    """
     if isinstance(source, video.Clip):
         return source
     if isinstance(source, Image.Image):
         with _as_input_errors(), _own_pixel_limit():
             _check(source)
             source.load()
-            return _as_seen(source, max_side)
+            return source if not copy and _is_as_seen(source, max_side) else _as_seen(source, max_side)
     with _as_input_errors(), _seekable(source) as file:
         if _is_video(file, source):
             return video.read_clip(file, frames, max_side)
         with _own_pixel_limit():
-            return _as_seen(_decode(file, source), max_side)
+            return _as_seen(_decode(file, source, max_side), max_side)
 
 
 def load_photo(path: Path, *, max_side: int = WORKING_SIDE) -> Image.Image:
@@ -197,12 +201,14 @@ def _check_bytes(size: int) -> None:
         raise InputError(f"file too large: the limit is {MAX_BYTES // 2**30} GiB")
 
 
-def _decode(file: IO[bytes], source: _Encoded) -> Image.Image:
+def _decode(file: IO[bytes], source: _Encoded, max_side: int | None) -> Image.Image:
     data = _read(file)
     if _is_raw(file, source):
         return raw.decode(data)
     image = _open(data)
     _check(image)
+    if max_side:  # a JPEG can be decoded at a half, a quarter or an eighth of its size
+        image.draft(None, shrunk(image.size, round(_NEARLY * max_side)))
     try:
         image.load()
     except OSError:
@@ -246,6 +252,11 @@ def _check(image: Image.Image) -> None:
     check_size(*image.size)
 
 
+def _is_as_seen(image: Image.Image, max_side: int | None) -> bool:
+    is_plain = image.mode == "RGB" and not image.info and not image.getexif()
+    return is_plain and shrunk(image.size, max_side) == image.size
+
+
 def _as_seen(image: Image.Image, max_side: int | None) -> Image.Image:
     orientation = image.getexif().get(ExifTags.Base.Orientation, 1)
     profile = image.info.get("icc_profile")
@@ -261,6 +272,7 @@ def _as_seen(image: Image.Image, max_side: int | None) -> Image.Image:
     seen.paste(_to_srgb(image, profile), mask=image if image.mode == "RGBA" else None)
     seen.getexif()[ExifTags.Base.Orientation] = orientation
     ImageOps.exif_transpose(seen, in_place=True)
+    seen.getexif().clear()
     return seen
 
 

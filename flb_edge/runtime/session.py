@@ -58,7 +58,7 @@ class Session:
 
         def steps() -> Steps[Event]:
             started = time.perf_counter()
-            picture = load_media(image, max_side=WORKING_SIDE)
+            picture = load_media(image, max_side=WORKING_SIDE, copy=False)
             asked = Message("user", [picture, options.prompt] if options.prompt else [picture])
             yield from self._retried(partial(self._generate, [asked], options, started, None), streaming)
 

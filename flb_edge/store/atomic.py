@@ -9,8 +9,6 @@ from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from pathlib import Path
 
-from filelock import FileLock
-
 # The same names every time, so that the next writer clears away what a killed one left.
 LOCK, _UNFINISHED = ".flb-edge.lock", ".flb-edge.tmp"
 _COPYFILE_ACL, _COPYFILE_XATTR = 1, 4
@@ -55,6 +53,8 @@ def check_writable(path: Path) -> None:
 
 @contextmanager
 def locked(folder: Path) -> Iterator[None]:
+    from filelock import FileLock
+
     folder = folder.resolve()
     if folder in _held.get():
         yield

@@ -4,7 +4,6 @@ import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 from flb_edge.errors import FLBError, UsageError
 
@@ -28,20 +27,6 @@ def check_is_gguf(path: Path) -> None:
         raise FLBError(f"cannot read {path}: {error.strerror}") from error
     if magic != b"GGUF":
         raise FLBError(f"{path} is not a GGUF file")
-
-
-def read_projector(path: Path) -> dict[str, Any]:
-    """A projector's metadata. llama.cpp would load one that is cut off in its last tensor without a word."""
-    from gguf import GGUFReader
-
-    check_is_gguf(path)
-    try:
-        metadata = {key: field.contents() for key, field in GGUFReader(path).fields.items()}
-    except (ValueError, IndexError, KeyError, OverflowError) as error:
-        raise FLBError(f"{path} is cut off or damaged; download or copy it again") from error
-    if not metadata.get("clip.has_vision_encoder"):
-        raise FLBError(f"{path} is not a vision projector (an mmproj file)")
-    return metadata
 
 
 def is_projector_name(name: str) -> bool:

@@ -9,7 +9,7 @@ import patch_ng
 import tomli
 
 PROJECT = Path(__file__).resolve().parents[1]
-PATCHES = sorted(PROJECT.glob("*.patch"))
+PATCHES, KERNELS = sorted(PROJECT.glob("*.patch")), PROJECT / "lanes"
 VERSION: str = tomli.loads((PROJECT / "pyproject.toml").read_text(encoding="utf-8"))["project"]["version"]
 UPSTREAM = VERSION.partition("+")[0]
 _SHA256 = "0570c9736b5e2a239b651da18687238eeba7fc2369dcdfd8cbb009dc1321e23f"
@@ -36,5 +36,6 @@ def tune(source: Path) -> None:
     for path in PATCHES:
         if not read_patch(path).apply(root=source):
             raise SystemExit(f"{path.name} does not apply to llama-cpp-python {UPSTREAM}")
+    shutil.copytree(KERNELS, source / "vendor/llama.cpp/ggml/src/ggml-cpu/lanes")
     package = source / "llama_cpp/__init__.py"
     package.write_text(package.read_text().replace(f'"{UPSTREAM}"', f'"{VERSION}"'))

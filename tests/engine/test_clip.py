@@ -16,5 +16,5 @@ def test_a_patch_of_llavas_picture_reaches_its_own_token(tmp_path, description, 
     model, _ = tiny_llava.write_pair(tmp_path, description=description)
     with Captioner(model, threads=1) as captioner:
         look = captioner._session.model.prompts.projector.prepare
-        before, after = (look(image, "low").parts[0].embedding for image in (plain, marked))
+        before, after = (look(image, "low").parts[0].encode() for image in (plain, marked))
     assert np.linalg.norm(after - before, axis=1).argmax() == row

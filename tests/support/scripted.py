@@ -17,6 +17,9 @@ class Vocabulary:
     def __init__(self):
         self.pieces = [END]
 
+    def is_end(self, token):
+        return token == 0
+
     def encode(self, text):
         pieces = re.findall(rf"{END}|\n| ?\w+| ?[^\w\s]| ", text)
         self.pieces += [piece for piece in dict.fromkeys(pieces) if piece not in self.pieces]

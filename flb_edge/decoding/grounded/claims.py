@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from typing import Literal
 
 from flb_edge.decoding.text.nouns import Thing, Word, singular, tag_words, things_among
@@ -25,7 +26,8 @@ class Claim:
     thing: Thing | None = None
 
 
-def find_claims(sentence: str) -> list[Claim]:
+@lru_cache(256)  # a sentence is weighed again after every answer
+def find_claims(sentence: str) -> tuple[Claim, ...]:
     words = tag_words(sentence)
     things = things_among(words)
     claims = [Claim("thing", thing.start, thing.end, thing.noun, thing.name, thing=thing) for thing in things]
@@ -33,7 +35,7 @@ def find_claims(sentence: str) -> list[Claim]:
         if not _thing_at(word, things) and (kind := _kind(words, index)):
             claims.append(_claim_about(kind, words, index, things))
     denied = set(_denied(words))
-    return sorted((replace(c, is_denied=c.start in denied) for c in claims), key=lambda claim: claim.start)
+    return tuple(sorted((replace(c, is_denied=c.start in denied) for c in claims), key=lambda c: c.start))
 
 
 def _thing_at(word: Word, things: Sequence[Thing]) -> Thing | None:

@@ -1,6 +1,7 @@
 """Words that no picture could make true or useful: guesses, talk about the picture, and stutters."""
 
 import re
+from functools import lru_cache
 from itertools import pairwise
 
 from flb_edge.decoding.text.nouns import singular, tag_words, things_among
@@ -34,6 +35,7 @@ def refers_back(sentence: str) -> bool:
     return bool(_REFERS_BACK.match(sentence))
 
 
+@lru_cache(256)
 def first_fault(sentence: str) -> tuple[int, str] | None:
     """Where the sentence stops describing, and why."""
     plain = _without_quotations(sentence)

@@ -49,7 +49,7 @@ class BeamSearch:
                     if written is None:
                         survivors.append((parent, child))
                     else:  # the token that merely showed a sentence to be over is no part of the text
-                        is_own = child.tokens[-1] in self.vocabulary.end_tokens or len(child.tokens) == limit
+                        is_own = self.vocabulary.is_end(child.tokens[-1]) or len(child.tokens) == limit
                         finished.setdefault(written.text, (child if is_own else parent, written))
                 live = _grown(live, survivors, stack)
         if not finished:
@@ -71,7 +71,7 @@ class BeamSearch:
     def _ending(self, tokens: Sequence[int], limit: int) -> Written | None:
         """What the usual writing makes of these tokens, or None if it would go on."""
         before, last = self.vocabulary.decode(tokens[:-1]), self.vocabulary.decode(tokens[-1:])
-        is_end = tokens[-1] in self.vocabulary.end_tokens
+        is_end = self.vocabulary.is_end(tokens[-1])
         if not (is_end or len(tokens) == limit or breaks_before(before, last)):
             return None
         write = write_answer if self.is_answer else write_caption

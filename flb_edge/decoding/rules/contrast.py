@@ -28,7 +28,7 @@ def m3id(logits: Logits, blind: Logits, step: int, gate: float, cap: float, beta
     return cut_off(seeing + np.float32(weight) * (seeing - log_softmax(blind)), logits, beta)
 
 
-def diffuse(pixels: NDArray[np.float32], step: int, random: np.random.Generator) -> NDArray[np.float32]:
+def diffuse(pixels: NDArray[np.float32], step: int, random: "np.random.Generator") -> NDArray[np.float32]:
     """VCD's noise: normalised `pixels` after `step` of 1000 steps of forward diffusion."""
     rates = (0.005 - 1e-5) / (1 + np.exp(-np.linspace(-6, 6, 1000))) + 1e-5
     kept = float(np.prod(1 - rates[: step + 1]))

@@ -8,8 +8,9 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
-from importlib.util import find_spec
 from pathlib import Path
+
+from flb_edge.decoding.text.lexicon import listed_tag
 
 _WORD = re.compile(
     r"""["“][^"”]*(?:["”]|$)|(?<!\S)'\w[^']*'|\d+(?:[.:,/]\d+)+|[^\W_]+(?:-[^\W_]+)*|['’]s\b|\S"""
@@ -62,15 +63,6 @@ class Thing:
 
 
 @cache
-def lexicon() -> dict[str, str]:
-    """Each word's usual part of speech. Read directly, since importing TextBlob loads NLTK too."""
-    package = find_spec("textblob")
-    assert package and package.origin
-    text = (Path(package.origin).parent / "en/en-lexicon.txt").read_text(encoding="utf-8")
-    return dict(re.findall(r"(?m)^([a-z]\S*) (\S+)", text))
-
-
-@cache
 def _not_things() -> frozenset[str]:
     text = Path(__file__).with_name("not_things.txt").read_text(encoding="utf-8")
     return frozenset(re.sub("#.*", "", text).split())
@@ -83,10 +75,10 @@ def singular(name: str) -> str:
 
 
 def _singular(word: str) -> str:
-    if word in _ONLY_PLURAL or lexicon().get(word) not in ("NNS", "VBZ", None):
+    if word in _ONLY_PLURAL or listed_tag(word) not in ("NNS", "VBZ", None):
         return word
     forms = (re.sub(f"{plural}$", single, word) for plural, single in _PLURAL_ENDINGS)
-    known = (form for form in forms if form != word and form in lexicon())
+    known = (form for form in forms if form != word and listed_tag(form))
     return next(known, re.sub("(?<=[^sui])s$", "", word))
 
 
@@ -163,5 +155,5 @@ def _usual_tag(word: str) -> str:
         return "JJ"
     endings = (("ly", "RB"), ("ed", "VBN"), ("ing", "VBG"), ("ish", "JJ"), ("s", "NNS"), ("", "NN"))
     guess = "JJ" if re.search(r"\w\w-", word) else next(tag for end, tag in endings if word.endswith(end))
-    tag = lexicon().get(word, guess)
+    tag = listed_tag(word) or guess
     return "NN" if tag in ("NNP", "FW") else tag

@@ -6,7 +6,16 @@ import sys
 from pathlib import Path
 
 _FOLDER = Path(__file__).parent
-_PARTS = ("__init__", "__main__", "chair", "common", "engines", "first_step", "logits_along")  # of other benchmarks
+_PARTS = (
+    "__init__",
+    "__main__",
+    "arm_trace",
+    "chair",
+    "common",
+    "engines",
+    "first_step",
+    "logits_along",
+)  # of other benchmarks
 
 
 def main() -> None:

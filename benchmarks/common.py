@@ -49,9 +49,9 @@ def time_process(*arguments: object, program: object = sys.executable, engine: P
     return Process(round(time.perf_counter() - started, 2), round(peak / 1e6), stdout)
 
 
-def published_weights() -> Path:
+def published_weights(name: str = DEFAULT_MODEL) -> Path:
     files = ["*.json", "model.safetensors"]
-    return Path(snapshot_download(catalogue()[DEFAULT_MODEL].repository, allow_patterns=files))
+    return Path(snapshot_download(catalogue()[name].repository, allow_patterns=files))
 
 
 def photos_in(folder: str, count: int) -> list[Path]:

@@ -3,7 +3,8 @@
 import sys
 
 from benchmarks.chair import compare, generate, open_chair
-from benchmarks.common import patched_engine, publish
+from benchmarks.common import publish
+from benchmarks.engines import patched_engine
 from flb_edge.evaluation.table import Answers
 
 RUNS = {"low": "long", "medium": "detail-medium", "high": "detail-high"}

@@ -19,7 +19,11 @@ def main(
     )
     handler = MTMDChatHandler(clip_model_path=projector, verbose=False)
     llama = Llama(
-        model, chat_handler=handler, n_threads=int(threads), verbose=False, **{"n_ctx": 2048, "n_gpu_layers": -1} | loading
+        model,
+        chat_handler=handler,
+        n_threads=int(threads),
+        verbose=False,
+        **{"n_ctx": 2048, "n_gpu_layers": -1} | loading,
     )
     parts: Any = [
         {"type": "image_url", "image_url": {"url": Path(photo).as_uri()}},

@@ -167,7 +167,9 @@ class ImageChunk:
 
     def encode(self) -> Embedding:
         if self._embedding is None:
-            self._embedding = self._projector.remember(self._digest, partial(self._projector.encode, self._chunk))
+            self._embedding = self._projector.remember(
+                self._digest, partial(self._projector.encode, self._chunk)
+            )
         return self._embedding
 
     def feed(self, context: llama_cpp.llama_context_p, sequence: int, position: int) -> None:

@@ -39,7 +39,9 @@ def read_projector(path: Path) -> dict[str, Any]:
         if _length(file) > path.stat().st_size:
             raise damaged
         keys = range(_get(file, "n_kv", c_int64))
-        settings = {_get(file, "key", c_char_p, key).decode(errors="replace"): _value(file, key) for key in keys}
+        settings = {
+            _get(file, "key", c_char_p, key).decode(errors="replace"): _value(file, key) for key in keys
+        }
     finally:
         _function("free", None, c_void_p)(file)
     if not settings.get("clip.has_vision_encoder"):

@@ -122,6 +122,4 @@ def boosted_tokens(vocabulary: Vocabulary, ablation: str) -> NDArray[np.bool_]:
     pieces = [vocabulary.decode([token]) for token in range(vocabulary.size)]
     if ablation == "flb-the":
         return np.array([piece.strip() == "The" for piece in pieces])
-    return np.array(
-        [p[:1] == " " and p[1:].isalpha() and listed_tag(p[1:]) in ("NN", "NNS") for p in pieces]
-    )
+    return np.array([p[:1] == " " and p[1:].isalpha() and listed_tag(p[1:]) in ("NN", "NNS") for p in pieces])

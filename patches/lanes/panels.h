@@ -10,10 +10,7 @@
 
 namespace lanes {
 
-constexpr int MOST_VECTORS = 2, ROWS_AT_ONCE = LANES / 2;  // their sums fill half of the registers
-constexpr int LINES_A_STEP = (ROWS_AT_ONCE * sizeof(block_q8_0) + 63) / 64;
-
-// Weights that are fetched while others are used: their offset, and how many bytes for each block of work.
+// Weights that are fetched while others are used: their offset, and how many bytes for each block used.
 struct Prefetch {
     int64_t from, step;
 };
@@ -21,6 +18,9 @@ struct Prefetch {
 // The tokens that meet the weights together.
 template <int WIDTH, int VECTORS> struct Panel {
     static constexpr int TOKENS_A_VECTOR = LANES / WIDTH, TOKENS = VECTORS * TOKENS_A_VECTOR;
+    // Sums fill half of the registers. With a token or two, memory sets the pace, and gives few rows sooner.
+    static constexpr int ROWS_AT_ONCE = std::min(LANES / 2, 16 / WIDTH);
+    static constexpr int LINES_A_STEP = (ROWS_AT_ONCE * sizeof(block_q8_0) + 63) / 64;
     using Blocks = Block<WIDTH>[VECTORS];
 
     static void fill(const float * column, int64_t stride, int64_t count, char * blocks) {
@@ -79,8 +79,8 @@ template <int WIDTH, int VECTORS> struct Panel {
         const block_q8_0 * rows = (const block_q8_0 *) weights->data + row * length;
         floats totals[LANES][VECTORS];
         for (int r = 0; r < LANES; r += ROWS_AT_ONCE) {
-            const char * ahead = (const char *) weights->data + fetch.from + r / ROWS_AT_ONCE * length * fetch.step;
-            multiply(rows + r * length, length, (const Blocks *) blocks, ahead, fetch.step, totals + r);
+            const char * ahead = (const char *) weights->data + fetch.from + r * length * fetch.step;
+            multiply(rows + r * length, length, (const Blocks *) blocks, ahead, ROWS_AT_ONCE * fetch.step, totals + r);
         }
         for (int v = 0; v < VECTORS; ++v) {
             floats by_lane[LANES];
@@ -108,7 +108,7 @@ struct Shape {
     }
 };
 
-constexpr Shape SHAPES[] = { Shape::of<Panel<1, MOST_VECTORS>>(), Shape::of<Panel<1, 1>>(), Shape::of<Panel<2, 1>>(),
+constexpr Shape SHAPES[] = { Shape::of<Panel<1, 2>>(), Shape::of<Panel<1, 1>>(), Shape::of<Panel<2, 1>>(),
                              Shape::of<Panel<4, 1>>(), Shape::of<Panel<8, 1>>() };
 
 // Whole panels of the widest shape, and then narrower ones for the tokens that are left.

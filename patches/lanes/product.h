@@ -8,7 +8,7 @@
 
 namespace lanes {
 
-constexpr int64_t ROWS_A_TASK = 32, PREFETCH_BYTES = 4096;
+constexpr int64_t ROWS_A_TASK = 32, PREFETCH_BYTES = 6144;
 
 struct Product {
     const ggml_tensor * weights;
@@ -74,7 +74,7 @@ inline void multiply_rows(const Product & p, int64_t row, Panels::Place panel, c
             x = p.has_gelu ? gelu(x) : x;
             store(p.out + place, p.residual ? add(x, load(p.residual + place)) : x);
         }
-        fetch.from += LANES / ROWS_AT_ONCE * (p.weights->ne[0] / QK8_0) * fetch.step;
+        fetch.from += LANES * (p.weights->ne[0] / QK8_0) * fetch.step;
     }
 }
 
@@ -84,7 +84,7 @@ inline void compute(const ggml_compute_params * params, const Product & p) {
     Work work(params, row_groups * panels.count);
     char * blocks = work.scratch() + params->ith * product_bytes(p.tokens);
     const auto just_ahead = [&](int64_t row) {
-        return Prefetch{ (row + ROWS_AT_ONCE) * row_bytes + PREFETCH_BYTES, ROWS_AT_ONCE * sizeof(block_q8_0) };
+        return Prefetch{ (row + 4) * row_bytes + PREFETCH_BYTES, sizeof(block_q8_0) };
     };
 
     if (has_many_tokens(p.tokens)) {
@@ -108,7 +108,7 @@ inline void compute(const ggml_compute_params * params, const Product & p) {
         const int64_t index = task % panels.count, row = task / panels.count * ROWS_A_TASK;
         const Prefetch share_of_next = { (row + ROWS_A_TASK) * row_bytes +
                                              ROWS_A_TASK * row_bytes * index / panels.count,
-                                         parts(ROWS_AT_ONCE * sizeof(block_q8_0), panels.count) };
+                                         parts(sizeof(block_q8_0), panels.count) };
         multiply_rows(p, row, panels[index], blocks + panels[index].offset,
                       panels.count > 1 ? share_of_next : just_ahead(row));
     });

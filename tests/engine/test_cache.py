@@ -157,3 +157,12 @@ def test_the_cache_grows_and_then_shrinks_back(twins):
     assert last == pytest.approx(afresh(reference, PHOTOS[0], branches[-1].tokens), abs=0.1)
     afresh(model, PHOTOS[0], [270])
     assert model.cache.context.size == usual
+
+
+def test_the_text_before_a_picture_is_read_once_for_all_pictures(tiny, counts):
+    model = tiny._session.model
+    first, second = (model.open_image(photo, "low").ask("?") for photo in PHOTOS)
+    read(model, first)
+    lead, tail = counts
+    read(model, second)
+    assert counts == [lead, tail, tail]

@@ -15,6 +15,7 @@ from hypothesis import strategies as st
 from PIL import Image, TiffImagePlugin
 
 from flb_edge import FLBError, load_image
+from flb_edge.media.images import load_media
 from tests.support.helpers import CAT
 
 
@@ -225,3 +226,24 @@ def test_a_process_that_is_forked_while_a_thread_reads_can_read():
     (child := multiprocessing.get_context("fork").Process(target=load_image, args=[CAT], daemon=True)).start()
     child.join(20), reader.join()
     assert child.exitcode == 0
+
+
+@pytest.mark.parametrize(
+    ("size", "expected"),
+    [((4032, 3024), (1512, 2016)), ((6000, 4000), (1365, 2048)), ((3264, 2448), (1536, 2048))],
+)
+def test_a_large_jpeg_is_decoded_smaller_and_looks_the_same(size, expected):
+    (exif := Image.Exif())[0x0112] = 6
+    data = saved(Image.open(CAT).resize(size), "JPEG", exif=exif)
+    small, whole = load_image(data, max_side=2048), load_image(data)
+    assert (small.size, whole.size) == (expected, size[::-1])
+    assert distance(small, whole.resize(expected)) < 1
+
+
+def test_only_a_picture_that_needs_no_change_goes_uncopied():
+    seen, turned = load_image(CAT), load_image(CAT)
+    turned.getexif()[0x0112] = 6
+    assert load_media(seen, copy=False) is seen and load_media(seen) is not seen
+    assert load_media(seen, max_side=100, copy=False).width == 100
+    assert load_media(turned, copy=False).size == seen.size[::-1]
+    assert load_media(seen.convert("L"), copy=False).mode == "RGB"

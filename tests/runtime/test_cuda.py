@@ -17,7 +17,9 @@ from tests.support.helpers import ASTRONAUT, CAT, COFFEE, ROOT, about, json_line
 
 pytestmark = [
     pytest.mark.slow,
-    pytest.mark.skipif("cuda" not in gpu_backends(), reason="needs an NVIDIA card, and an engine built for it"),
+    pytest.mark.skipif(
+        "cuda" not in gpu_backends(), reason="needs an NVIDIA card, and an engine built for it"
+    ),
 ]
 SUBJECTS = {CAT: "cat", COFFEE: "cup", ASTRONAUT: "woman"}
 IN_AN_APP = """
@@ -25,7 +27,8 @@ import json, sys
 from llama_cpp import Llama
 from flb_edge import FLBChatHandler
 
-llama = Llama(sys.argv[1], chat_handler=FLBChatHandler(sys.argv[2]), n_gpu_layers=-1, n_ctx=2048, verbose=False)
+handler = FLBChatHandler(sys.argv[2])
+llama = Llama(sys.argv[1], chat_handler=handler, n_gpu_layers=-1, n_ctx=2048, verbose=False)
 print(llama.create_chat_completion(json.load(sys.stdin), max_tokens=40)["choices"][0]["message"]["content"])
 """
 

@@ -41,7 +41,9 @@ def grammar_for(schema: str) -> str:
     if len(schema) > MAX_SCHEMA_CHARACTERS:
         raise InputError(f"the JSON schema is too long: the limit is {MAX_SCHEMA_CHARACTERS:,} characters")
     try:
-        grammar = llguidance.LLMatcher.grammar_from_json_schema(_closed(schema), overrides={"coerce_one_of": True})
+        grammar = llguidance.LLMatcher.grammar_from_json_schema(
+            _closed(schema), overrides={"coerce_one_of": True}
+        )
         if problem := llguidance.LLMatcher.validate_grammar(grammar):
             raise ValueError(problem)
     except ValueError as error:

@@ -1,0 +1,1 @@
+"""One tile through our encoder and through its peer's."""

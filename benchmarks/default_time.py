@@ -17,7 +17,7 @@ from PIL import Image
 from benchmarks.common import PHOTOS, Process, photos_in, publish, time_process
 from benchmarks.engines import engine_of, patched_engine
 
-SINGLES, FOLDER, ROUNDS, TOKENS = 20, 48, 3, 100
+SINGLES, FOLDER, ROUNDS, TOKENS = 20, 32, 3, 100
 EQUAL_WORK = f"--method=flb --length=long --max-tokens={TOKENS} --model=smolvlm-500m --json".split()
 
 

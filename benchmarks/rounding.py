@@ -80,31 +80,36 @@ def through_flb(exact: np.ndarray, other: np.ndarray) -> float:
     return divergence(boosted(exact), boosted(other))
 
 
-def main(photos: str, name: str) -> None:
-    shutil.rmtree(FOLDER, ignore_errors=True)
-    FOLDER.mkdir(parents=True)
-    shipped, text, projector = resolve_model(name), FOLDER / "f16.gguf", FOLDER / "mmproj-f16.gguf"
-    convert_smolvlm(published_weights(name), text, projector, matrices=TensorType.F16)
-    with Captioner(name, device="cpu") as captioner:
-        written = captioner.caption_many(
-            photos_in(photos, COUNT), method="plain", length="long", max_tokens=96
-        )
-        captions = {photo: caption.text for photo, caption in written if not isinstance(caption, Exception)}
-    exact = steps_of(text, projector, captions)
+class Reference:
+    """A model at F16, and its steps for some photos."""
 
-    def errors(found: Steps) -> dict[str, float]:
+    def __init__(self, name: str, photos: list[Path]) -> None:
+        shutil.rmtree(FOLDER, ignore_errors=True)
+        FOLDER.mkdir(parents=True)
+        self.text, self.projector = FOLDER / "f16.gguf", FOLDER / "mmproj-f16.gguf"
+        convert_smolvlm(published_weights(name), self.text, self.projector, matrices=TensorType.F16)
+        with Captioner(name, device="cpu") as captioner:
+            written = captioner.caption_many(photos, method="plain", length="long", max_tokens=96)
+            self._captions = {photo: each.text for photo, each in written if not isinstance(each, Exception)}
+        self._exact = steps_of(self.text, self.projector, self._captions)
+
+    def errors(self, text: Path, projector: Path) -> dict[str, float]:
+        exact, found = self._exact, steps_of(text, projector, self._captions)
         return {name: divergence(exact[name], found[name]) for name in PROMPTS} | {
             "later steps": divergence(exact["caption"][:, 1:], found["caption"][:, 1:]),
             "through flb": through_flb(exact["caption"], found["caption"]),
         }
 
+
+def main(photos: str, name: str) -> None:
+    shipped, exact = resolve_model(name), Reference(name, photos_in(photos, COUNT))
     figures = {
-        "as shipped": errors(steps_of(shipped.model, shipped.projector, captions)),
-        "encoder": errors(steps_of(text, shipped.projector, captions)),
-        "text model": errors(steps_of(shipped.model, projector, captions)),
+        "as shipped": exact.errors(shipped.model, shipped.projector),
+        "encoder": exact.errors(exact.text, shipped.projector),
+        "text model": exact.errors(shipped.model, exact.projector),
     }
     for part, names in ROUNDED.items():
-        figures[part] = errors(steps_of(with_rounded_weights(text, names), projector, captions))
+        figures[part] = exact.errors(with_rounded_weights(exact.text, names), exact.projector)
     publish(f"rounding-{name}", figures)
 
 

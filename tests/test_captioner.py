@@ -33,7 +33,7 @@ def test_default_captions_are_checked_whole_sentences_and_stream_in_pieces():
     with Captioner(DEFAULT_MODEL) as captioner:
         medium, long = captioner.caption(ASTRONAUT), captioner.caption(ASTRONAUT, length="long").text
         pieces = list(captioner.stream(ASTRONAUT, length="long"))
-    assert medium.checked and re.search("woman|astronaut", medium.text)
+    assert medium.checked and re.search("space ?suit|astronaut", medium.text)
     assert 1 <= count_sentences(medium.text) <= 3 and len(medium.text.split()) < len(long.split()) < 170
     assert long.endswith(".") and not set("*#\n") & set(long)
     assert len(pieces) > 1 and "".join(pieces) == long

@@ -24,9 +24,7 @@ if TYPE_CHECKING:
     from flb_edge.engine.scheduler import Task
 
 Source = TypeVar("Source", bound=ImageSource)
-WIDTH = (
-    16  # one for each lane of a vector; more gains little, and all of them are lost if the process is killed
-)
+WIDTH = 16  # they fill a vector's lanes; more gain little, and all are lost if the process is killed
 
 
 def read(source: ImageSource) -> Image.Image | Clip | InputError:

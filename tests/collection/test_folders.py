@@ -231,12 +231,12 @@ def test_a_read_only_sidecar_is_reported_before_a_model_is_loaded(add, album, ki
 
 
 def test_a_gpu_crash_in_a_folder_leaves_the_rest_to_the_cpu(add, album, tiny_model, tmp_path):
-    add(*(f"{number}.jpg" for number in range(30)))
-    env = at_startup(tmp_path, PRETEND_GPU.replace("FAULT", FAULTS["abort"]).replace("== 2", "== 26"))
+    add(*(f"{number}.jpg" for number in range(60)))
+    env = at_startup(tmp_path, PRETEND_GPU.replace("FAULT", FAULTS["abort"]).replace("== 2", "== 56"))
     records = json_lines(
         run_cli("caption", album, "--model", tiny_model, "--threads", 1, "--json", env=env).stdout
     )
-    assert len({record["file"] for record in records}) == len(records) == 30
+    assert len({record["file"] for record in records}) == len(records) == 60
     assert (records[0]["device"], records[-1]["device"]) == ("cuda0", "cpu")
 
 

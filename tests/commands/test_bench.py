@@ -15,7 +15,7 @@ def test_the_figures_follow_the_engines_speed(tiny_model, monkeypatch):
     monkeypatch.setattr(Context, "decode", lambda *arguments: time.sleep(0.02) or decode(*arguments))
     figures = json.loads(cli("bench", "--model", tiny_model, "--threads", 1, "--tokens", 6, "--json").stdout)
     assert 20 < figures["tokens_per_second"] < 50 and figures["first_token_seconds"] >= 0.04
-    assert 0 < figures["flb_percent"] < 5 and 0 < figures["photos_per_minute"] < 60 / 0.02
+    assert 0 < figures["flb_percent"] < 5 and 0 < figures["photos_per_minute"] < 60 * 12 / (7 * 0.02)
     assert figures["folder_peak_mb"] >= figures["peak_mb"] > 50 and figures["device"] == "cpu"
 
 

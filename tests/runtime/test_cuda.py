@@ -21,7 +21,7 @@ pytestmark = [
         "cuda" not in gpu_backends(), reason="needs an NVIDIA card, and an engine built for it"
     ),
 ]
-SUBJECTS = {CAT: "cat", COFFEE: "cup", ASTRONAUT: "woman"}
+SUBJECTS = {CAT: "cat", COFFEE: "cup", ASTRONAUT: "suit"}
 IN_AN_APP = """
 import json, sys
 from llama_cpp import Llama

@@ -54,6 +54,11 @@ def published_weights(name: str = DEFAULT_MODEL) -> Path:
     return Path(snapshot_download(catalogue()[name].repository, allow_patterns=files))
 
 
+def published_processor() -> Path:
+    """SmolVLM2's own needs torchvision for its video half. For pictures it is the 256M's."""
+    return Path(snapshot_download(catalogue()["smolvlm-256m"].repository, allow_patterns=["*.json"]))
+
+
 def photos_in(folder: str, count: int) -> list[Path]:
     photos = sorted(Path(folder).resolve().glob("*.jpg"))[:count]
     if len(photos) < count:

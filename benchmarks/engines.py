@@ -11,7 +11,7 @@ from pathlib import Path
 from benchmarks.common import SCRATCH
 from patches.builder.source import PROJECT, UPSTREAM, VERSION
 
-CPUS = {"native": "", "avx2": "-DGGML_NATIVE=OFF"}
+CPUS = {"native": "", "avx2": "-DGGML_NATIVE=OFF", "avx-vnni": "-DGGML_NATIVE=OFF -DGGML_AVX_VNNI=ON"}
 
 
 def build_engine(name: str, project: str, **environment: str) -> Path:

@@ -19,7 +19,7 @@ from gguf import GGMLQuantizationType as TensorType
 from PIL import Image
 from transformers import AutoModelForImageTextToText, AutoProcessor
 
-from benchmarks.common import photos_in, publish, published_weights
+from benchmarks.common import photos_in, publish, published_processor, published_weights
 from benchmarks.rounding import COUNT, FOLDER, Reference
 from flb_edge.decoding.text.lengths import PAPER_PROMPT
 from flb_edge.engine import compat
@@ -32,10 +32,8 @@ SAMPLES = 6
 def importance(photos: list[Path]) -> dict[str, np.ndarray]:
     """The summed squares of each matrix's inputs, while the model describes the photos."""
     model: Any = AutoModelForImageTextToText.from_pretrained(published_weights(), dtype=torch.bfloat16)
-    processor, names = (
-        AutoProcessor.from_pretrained(published_weights()),
-        gguf.get_tensor_name_map(gguf.MODEL_ARCH.LLAMA, 99),
-    )
+    processor = AutoProcessor.from_pretrained(published_processor())
+    names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.LLAMA, model.config.text_config.num_hidden_layers)
     squares: dict[str, Any] = defaultdict(float)
 
     def note(name: str, module: object, inputs: tuple[torch.Tensor]) -> None:

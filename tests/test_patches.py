@@ -91,6 +91,15 @@ def test_the_patched_wheel_has_mtmd_and_no_common_library(patched):
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("cpu", ["avx2", "avx-vnni"])
+def test_the_kernels_for_other_cpus(cpu):
+    flags = Path("/proc/cpuinfo")
+    if not flags.exists() or cpu.replace("-", "_") not in flags.read_text().split():
+        pytest.skip(f"needs Linux, and a CPU with {cpu}")
+    python("import pytest; exit(pytest.main(['tests/engine/test_kernels.py']))", engine=patched_engine(cpu))
+
+
+@pytest.mark.slow
 def test_the_patched_kernels_are_as_close_to_f16_as_the_stock_ones(patched, tmp_path, smolvlm_files):
     """Not to each other: 8-bit activations turn any change of rounding into noise of that size."""
 

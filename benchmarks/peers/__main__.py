@@ -6,7 +6,7 @@ from collections.abc import Callable
 from functools import partial
 from statistics import median
 
-from benchmarks.common import PHOTOS, Process, publish, published_weights, time_process
+from benchmarks.common import PHOTOS, Process, publish, published_processor, published_weights, time_process
 from benchmarks.engines import patched_engine, stock_engine
 from benchmarks.peers.mtmd_cli import build_mtmd_cli
 from flb_edge.decoding.text.lengths import PAPER_PROMPT
@@ -37,8 +37,9 @@ def contestants(cpu: str) -> dict[str, Callable[[], Process]]:
         program = build_mtmd_cli(engine, stock_engine(cpu))
         found[f"llama-mtmd-cli, 13 tiles, {name}"] = partial(time_process, *mtmd_cli, program=program)
     if cpu == "native":  # PyTorch chooses its own instructions
+        published = published_weights(), published_processor()
         for name, tiles in (("1 tile", "one"), ("13 tiles", "all")):
-            script = "-m", "benchmarks.peers.in_transformers", tiles, published_weights(), *task
+            script = "-m", "benchmarks.peers.in_transformers", tiles, *published, *task
             found[f"transformers, {name}"] = partial(time_process, *script)
     return found
 

@@ -8,11 +8,11 @@ from PIL import Image
 from transformers import AutoModelForImageTextToText, AutoProcessor
 
 
-def main(tiles: str, folder: str, photo: str, prompt: str, tokens: str, threads: str) -> None:
+def main(tiles: str, weights: str, settings: str, photo: str, prompt: str, tokens: str, threads: str) -> None:
     torch.set_num_threads(int(threads))
     precision = torch.bfloat16 if torch.cpu._is_avx512_bf16_supported() else torch.float32  # the faster
-    model: Any = AutoModelForImageTextToText.from_pretrained(folder, dtype=precision)
-    processor = AutoProcessor.from_pretrained(folder)
+    model: Any = AutoModelForImageTextToText.from_pretrained(weights, dtype=precision)
+    processor = AutoProcessor.from_pretrained(settings)
     message = {"role": "user", "content": [{"type": "image"}, {"type": "text", "text": prompt}]}
     text = processor.apply_chat_template([message], add_generation_prompt=True)
     inputs = processor(

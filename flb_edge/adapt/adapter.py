@@ -23,6 +23,7 @@ class Adapter:
     def __init__(self, model: Model, torch_model: TorchModel, evaluator: Evaluator) -> None:
         self.torch_model, self.evaluator = torch_model, evaluator
         self.norm_weights = NormWeights(model.llama, torch_model.norm_names)
+        self.cache = model.cache
         self._threads = model.llama.n_threads
 
     def __call__(self, context: ImageContext, options: CaptionOptions) -> "Episode":
@@ -67,7 +68,8 @@ class Episode:
             self._optimizer.zero_grad()
             (-self.objective(question, answers, rewards)).backward()
             self._optimizer.step()
-        self._context.close()  # what the cache holds came from the old weights
+        self._context.close()
+        self._adapter.cache.clear()  # it came from the old weights, and other pictures would lend theirs
         self._adapter.norm_weights.write({k: v.detach().numpy() for k, v in self.norm_weights.items()})
         return float((self._flat_weights() - before).norm())
 

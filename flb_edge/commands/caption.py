@@ -91,6 +91,7 @@ def _without_collecting() -> Iterator[None]:
     try:
         yield
     finally:
+        gc.freeze()  # or they would all be searched now
         gc.enable()
 
 

@@ -10,7 +10,6 @@ from flb_edge.decoding.interface import Branch, Logits, Program, Sampling, Say, 
 from flb_edge.decoding.methods import draft_on, rule_for, write_unchecked
 from flb_edge.decoding.rules.boost import FirstLogitBoost
 from flb_edge.decoding.text.output_format import OutputFormat, Verbatim
-from flb_edge.decoding.text.schema import SchemaMask
 from flb_edge.decoding.writing import Written
 from flb_edge.errors import UsageError
 from flb_edge.options import UNTUNED, CaptionOptions
@@ -27,6 +26,8 @@ def answer_verbatim(
     branch: Branch, vocabulary: Vocabulary, options: CaptionOptions, form: OutputFormat
 ) -> Program[Written]:
     """Token by token and untrimmed: JSON, or whatever an app's own Llama asks for."""
+    from flb_edge.decoding.text.schema import SchemaMask  # slow to import, and a caption does not need it
+
     own = form.verbatim or Verbatim(
         Sampling(options.temperature, options.seed), options.max_tokens or JSON_TOKENS
     )

@@ -92,6 +92,11 @@ class Cache:
             if owner in self._snapshots:
                 self._snapshots.remove(owner)
 
+    def clear(self) -> None:
+        """Whatever is needed again is read again."""
+        self.context.clear()
+        self._forget()
+
     def evaluate(self, branches: Sequence[Branch]) -> list[int]:
         """Bring the branches up to date. Returns each one's row among the context's logits."""
         if self._llama.model is None:  # while a stream was paused
@@ -115,8 +120,7 @@ class Cache:
     def _reclaim(self) -> None:
         """An app may have used its Llama while a stream of ours was paused."""
         if self.context.pointer is not None and compat.reclaim(self._llama):
-            self.context.clear()
-            self._forget()
+            self.clear()
 
     def _make_room(self, branches: Sequence[Branch]) -> None:
         cells, sequences = self._needs(branches)
@@ -136,8 +140,7 @@ class Cache:
         if size != self.context.size or self.context.pointer is None:
             self._rebuild(size)
         elif not self._prefixes:
-            self.context.clear()
-            self._forget()
+            self.clear()
         self._drop_snapshots(size.cells - cells, size.sequences - sequences)
 
     def _needs(self, branches: Sequence[Branch]) -> tuple[int, int]:

@@ -14,6 +14,7 @@ from typing import IO
 
 import numpy as np
 from PIL import ExifTags, Image, ImageCms, ImageFile, ImageOps, UnidentifiedImageError
+from PIL.JpegImagePlugin import JpegImageFile
 from PIL.TiffImagePlugin import TiffImageFile
 
 from flb_edge.errors import InputError
@@ -207,12 +208,13 @@ def _decode(file: IO[bytes], source: _Encoded, max_side: int | None) -> Image.Im
         return raw.decode(data)
     image = _open(data)
     _check(image)
-    if max_side:  # a JPEG can be decoded at a half, a quarter or an eighth of its size
-        image.draft(None, shrunk(image.size, round(_NEARLY * max_side)))
+    least = shrunk(image.size, max_side and round(_NEARLY * max_side))
+    if isinstance(image, JpegImageFile):  # it can be decoded at a half, a quarter or an eighth of its size
+        image.draft(None, least)
     try:
         image.load()
     except OSError:
-        if image.format == "JPEG" and (whole := decode_if_whole(data)):
+        if image.format == "JPEG" and (whole := decode_if_whole(data, least)):
             return whole
         raise
     return image

@@ -13,7 +13,7 @@ _RESTART = re.compile(rb"\xff[\xd0-\xd7]")
 _NOISE = bytes(range(254, 0, -3))
 
 
-def decode_if_whole(data: bytes) -> Image.Image | None:
+def decode_if_whole(data: bytes, least_size: tuple[int, int]) -> Image.Image | None:
     """Given an end marker, libjpeg makes up whatever is missing, and Pillow does not pass on its warning.
 
     So the file is decoded with two different endings. Only a whole picture is the same with both.
@@ -26,7 +26,12 @@ def decode_if_whole(data: bytes) -> Image.Image | None:
     restarts = len(_RESTART.findall(data, data.rfind(_START_OF_SCAN)))
     next_restart = bytes([0xFF, 0xD0 + restarts % 8])
     other = JpegImageFile(io.BytesIO(data + _NOISE + next_restart + _NOISE + _END))
-    return None if ImageChops.difference(image, other).getbbox(alpha_only=False) else image
+    if ImageChops.difference(image, other).getbbox(alpha_only=False):
+        return None
+    whole = JpegImageFile(io.BytesIO(data + _END))
+    whole.draft(None, least_size)  # as the file would be decoded if it had its marker
+    whole.load()
+    return whole
 
 
 def _coefficients(data: bytes, is_progressive: bool) -> int:

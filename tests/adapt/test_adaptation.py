@@ -107,6 +107,21 @@ def test_rewarded_beams_gain_probability_in_the_quantized_model(real):
         assert gained[favourite] > 0 and gained.argmax() == favourite
 
 
+def test_another_picture_in_the_cache_lends_nothing_from_before_an_update(tiny):
+    options = CaptionOptions(method="adapt", learning_rate=0.5)
+    model = tiny._session.ready_for(options)
+
+    def adapted():
+        image_context = model.open_image(load_image(CAT), "low")
+        with closing(image_context.episode(options)) as episode:
+            episode.reinforce("?", [[270], [271]], [1, -1])
+            return read(model, image_context.ask("?"))[0]
+
+    alone = adapted()
+    read(model, model.open_image(load_image(COFFEE), "low").ask("?"))
+    assert adapted() == pytest.approx(alone, abs=1e-3)
+
+
 def test_logits_are_identical_after_an_adapted_photo(real, smolvlm, caplog):
     before = first_logits(smolvlm)
     with caplog.at_level(logging.INFO, "flb_edge.adapt"):

@@ -23,7 +23,7 @@ def at_the_end(expression, folder, *options):
 def test_slow_packages_stay_unloaded(smolvlm_files, tmp_path):
     loaded = set(at_the_end("*sys.modules", tmp_path, "--length=short"))
     assert "llama_cpp" in loaded
-    assert not loaded & {"filelock", "gguf", "httpx2", "llguidance._lib", "textblob", "torch"}
+    assert not loaded & {"filelock", "gguf", "httpx2", "llguidance", "textblob", "torch"}
 
 
 @pytest.mark.skipif(

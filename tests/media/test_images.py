@@ -238,6 +238,7 @@ def test_a_large_jpeg_is_decoded_smaller_and_looks_the_same(size, expected):
     small, whole = load_image(data, max_side=2048), load_image(data)
     assert (small.size, whole.size) == (expected, size[::-1])
     assert distance(small, whole.resize(expected)) < 1
+    assert load_image(data[:-2], max_side=2048) == small  # with no end marker
 
 
 def test_only_a_picture_that_needs_no_change_goes_uncopied():

@@ -10,7 +10,6 @@ from flb_edge.decoding.grounded.assertions import is_list
 from flb_edge.decoding.grounded.editing import Editor, denial
 from flb_edge.decoding.interface import Program
 from flb_edge.decoding.text import sentences
-from flb_edge.decoding.text.schema import follows
 
 _FENCED = re.compile(r"(?s)(\s*(?:```\w*\s*)?)(.*?)(\s*(?:```\s*)?)")
 _SCORES = ("confidence", "topicality", "score", "probability")
@@ -19,6 +18,8 @@ _GONE = object()
 
 def edited_json(text: str, editor: Editor, schema: str | None) -> Program[str | None]:
     """None where it is not whole JSON, or its schema demands something that is not in the pictures."""
+    from flb_edge.decoding.text.schema import follows  # slow to import, and a caption does not need it
+
     parts = _FENCED.fullmatch(text)
     assert parts is not None
     try:

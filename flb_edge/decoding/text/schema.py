@@ -8,21 +8,16 @@ from dataclasses import dataclass
 from functools import lru_cache
 from itertools import pairwise
 from string import ascii_letters, digits, punctuation
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-import lazy_loader
 import numpy as np
+from llguidance import LLMatcher, LLTokenizer, TokenizerWrapper
 from numpy.typing import NDArray
 
 from flb_edge.decoding.draft import looped_tokens
 from flb_edge.decoding.interface import Logits, Vocabulary
 from flb_edge.decoding.text import sentences
 from flb_edge.errors import InputError
-
-if TYPE_CHECKING:
-    import llguidance
-else:  # a caption does not need it
-    llguidance = lazy_loader.load("llguidance")
 
 Mask = NDArray[np.bool_]  # over the vocabulary
 MAX_SCHEMA_CHARACTERS = 32_000
@@ -41,10 +36,8 @@ def grammar_for(schema: str) -> str:
     if len(schema) > MAX_SCHEMA_CHARACTERS:
         raise InputError(f"the JSON schema is too long: the limit is {MAX_SCHEMA_CHARACTERS:,} characters")
     try:
-        grammar = llguidance.LLMatcher.grammar_from_json_schema(
-            _closed(schema), overrides={"coerce_one_of": True}
-        )
-        if problem := llguidance.LLMatcher.validate_grammar(grammar):
+        grammar = LLMatcher.grammar_from_json_schema(_closed(schema), overrides={"coerce_one_of": True})
+        if problem := LLMatcher.validate_grammar(grammar):
             raise ValueError(problem)
     except ValueError as error:
         raise InputError(f"the JSON schema is not supported: {' '.join(str(error).split()):.200}") from error
@@ -84,7 +77,7 @@ class SchemaMask:
         self._vocabulary = vocabulary
         self._late = min(0.7 * cap, cap - _tokens_to_close(json.loads(schema)))
         self._tokens = _tokens_of(vocabulary)
-        self._matcher = llguidance.LLMatcher(self._tokens.tokenizer, grammar_for(schema), log_level=0)
+        self._matcher = LLMatcher(self._tokens.tokenizer, grammar_for(schema), log_level=0)
 
     def __call__(self, tokens: Sequence[int], logits: Logits) -> Logits:
         self._matcher.consume_tokens(list(tokens[-1:]))
@@ -166,7 +159,7 @@ def _items_of_open_list(text: str) -> list[str]:
 
 
 def follows(schema: str, text: str) -> bool:
-    matcher = llguidance.LLMatcher(llguidance.LLTokenizer("byte"), grammar_for(schema), log_level=0)
+    matcher = LLMatcher(LLTokenizer("byte"), grammar_for(schema), log_level=0)
     return matcher.consume_tokens(list(text.encode(errors="replace"))) and matcher.is_accepting()
 
 
@@ -190,7 +183,7 @@ def _tokens_to_close(node: object) -> int:
 
 @dataclass(frozen=True)
 class _Tokens:
-    tokenizer: "llguidance.LLTokenizer"
+    tokenizer: LLTokenizer
     characters: list[int]  # those that spell one character, and need no escape
     bare_quote: int
     quote: Mask
@@ -221,7 +214,7 @@ def _tokens_of(vocabulary: Vocabulary) -> _Tokens:
         return np.array([found is not None for found in map(re.compile(pattern).search, pieces)])
 
     return _Tokens(
-        llguidance.LLTokenizer(llguidance.TokenizerWrapper(Tokenizer())),
+        LLTokenizer(TokenizerWrapper(Tokenizer())),
         characters=[alone[each] for each in map(str.encode, spelling) if each in alone],
         bare_quote=alone[b'"'],
         quote=matching(rb'^"'),

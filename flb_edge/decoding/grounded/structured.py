@@ -18,8 +18,6 @@ _GONE = object()
 
 def edited_json(text: str, editor: Editor, schema: str | None) -> Program[str | None]:
     """None where it is not whole JSON, or its schema demands something that is not in the pictures."""
-    from flb_edge.decoding.text.schema import follows  # slow to import, and a caption does not need it
-
     parts = _FENCED.fullmatch(text)
     assert parts is not None
     try:
@@ -32,7 +30,7 @@ def edited_json(text: str, editor: Editor, schema: str | None) -> Program[str | 
         if value == drafted:
             return text
         edited = json.dumps("" if value is _GONE else value, ensure_ascii=False)
-        if schema is None or follows(schema, edited):
+        if schema is None or _follows(schema, edited):
             return parts[1] + (_unpadded(edited, schema) if schema and keeps_shape else edited) + parts[3]
     return None
 
@@ -75,10 +73,16 @@ def _edit_text(text: str, editor: Editor, keeps_shape: bool, is_entry: bool) -> 
     return edited.ljust(len(text)) if keeps_shape else edited
 
 
+def _follows(schema: str, text: str) -> bool:
+    from flb_edge.decoding.text.schema import follows  # slow to import, and a caption does not need it
+
+    return follows(schema, text)
+
+
 def _unpadded(text: str, schema: str) -> str:
     """Each string keeps only the trailing spaces that the schema needs."""
     for padding in reversed(list(re.finditer(r' +(?="[],}]|"$)', text))):
         start, end = padding.span()
         ways = [text[: start + kept] + text[end:] for kept in range(end - start + 1)]
-        text = ways[bisect_left(ways, True, key=partial(follows, schema))]
+        text = ways[bisect_left(ways, True, key=partial(_follows, schema))]
     return text

@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from importlib.resources import files
 from pathlib import Path
 
+import numpy as np
 from huggingface_hub import snapshot_download
 
 from flb_edge.engine.threads import usable_cores
@@ -73,6 +74,8 @@ def seconds_for(work: Callable[[], object]) -> float:
 
 
 def publish(name: str, figures: Mapping[str, object]) -> None:
-    text = json.dumps({"machine": f"{platform.machine()}, {usable_cores()} cores", **figures}, indent=1)
+    instructions = " ".join(np.show_config("dicts")["SIMD Extensions"].get("found", []))
+    machine = f"{platform.machine()}, {usable_cores()} cores, {instructions}"
+    text = json.dumps({"machine": machine, **figures}, indent=1)
     (RESULTS / f"{name}.json").write_text(text + "\n", encoding="utf-8")
     print(text)

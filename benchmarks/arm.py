@@ -22,7 +22,7 @@ from patches.builder.source import VERSION
 
 MODEL, (OTHER_PHOTO, _, CAT) = "smolvlm-256m", PHOTOS
 FOLDER = SCRATCH.resolve() / "arm"
-MOST_KL = 0.1  # rounding alone can give this model 0.05: see docs/models.md
+MOST_KL = 0.1  # rounding alone can give this model 0.05: see docs/models.md#the-first-step
 # QEMU's nearest CPU, the instructions to build for, and the one that products should use.
 CPUS = {
     "orin": ("cortex-a76", "armv8.2-a+dotprod+fp16", "sdot"),

@@ -190,10 +190,10 @@ def test_the_ollama_client(real):
     assert [(model.model, model.size_vram) for model in client.ps().models] == [("smolvlm-256m", 0)]
     assert client.generate("x").done_reason == "load"
     options = {"num_predict": 30, "repeat_penalty": 1.05, "presence_penalty": 0.3}
-    whole = client.generate("x", "What drink is in the cup?", images=[COFFEE], options=options, think=False)
-    pieces = client.generate("x", "What drink is in the cup?", images=[COFFEE], options=options, stream=True)
+    whole = client.generate("x", "What is on the saucer?", images=[COFFEE], options=options, think=False)
+    pieces = client.generate("x", "What is on the saucer?", images=[COFFEE], options=options, stream=True)
     assert "".join(piece.response for piece in pieces) == whole.response
-    assert any(word in whole.response.lower() for word in ("coffee", "espresso", "latte", "cappuccino"))
+    assert "spoon" in whole.response
     messages = [
         {"role": "user", "content": "Is it a photo?", "images": [CAT]},
         {"role": "assistant", "content": "Yes."},

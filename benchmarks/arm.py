@@ -15,7 +15,7 @@ import numpy as np
 import tomli
 
 from benchmarks.arm_trace import instructions
-from benchmarks.common import PHOTOS, SCRATCH, publish
+from benchmarks.common import PHOTOS, SCRATCH, divergences, publish
 from benchmarks.engines import build_engine
 from flb_edge.store.resolve import resolve_model
 from patches.builder.source import VERSION
@@ -93,17 +93,13 @@ def first_step(python: list[str], photo: Path, **environment: str) -> tuple[dict
     return json.loads(done.stdout), np.load(out)
 
 
-def divergences(reference: np.ndarray, other: np.ndarray) -> list[float]:
-    return [round(float(value), 4) for value in (np.exp(reference) * (reference - other)).sum(axis=1)]
-
-
 def emulate(name: str, packages: Path, native_rows: np.ndarray) -> dict[str, Any]:
     (cpu, _, wanted), log = CPUS[name], FOLDER / "qemu.log"
     path = os.pathsep.join(map(str, (cross_built(name), packages)))
     tracing = {"QEMU_LOG": "in_asm", "QEMU_LOG_FILENAME": str(log)}
     found, rows = first_step(emulated_python(cpu), CAT, PYTHONPATH=path, **tracing)
     reached = instructions(log.read_bytes(), found.pop("spans"))
-    kl = divergences(native_rows, rows)
+    kl = divergences(native_rows, rows).round(4).tolist()
     if max(kl) > MOST_KL or (native_rows.argmax(axis=1) != rows.argmax(axis=1)).any():
         raise SystemExit(f"the logits on {name} differ by more than rounding explains: {kl}")
     if not all(counts[wanted] and not counts["smull or smlal"] for counts in reached.values()):
@@ -117,7 +113,7 @@ def main() -> None:
     resolve_model(MODEL)
     packages = arm_packages()
     native, native_rows = first_step([sys.executable], CAT)
-    other = divergences(native_rows, first_step([sys.executable], OTHER_PHOTO)[1])
+    other = divergences(native_rows, first_step([sys.executable], OTHER_PHOTO)[1]).round(4).tolist()
     figures = {"model": MODEL, "native_caption": native["caption"], "kl_of_another_photo": other}
     publish("arm", figures | {name: emulate(name, packages, native_rows) for name in CPUS})
 

@@ -73,6 +73,11 @@ def seconds_for(work: Callable[[], object]) -> float:
     return time.perf_counter() - started
 
 
+def divergences(exact: np.ndarray, other: np.ndarray) -> np.ndarray:
+    """The KL divergence of each row of log-probabilities."""
+    return np.asarray((np.exp(exact) * (exact - other)).sum(axis=-1, dtype=np.float64))
+
+
 def publish(name: str, figures: Mapping[str, object]) -> None:
     instructions = " ".join(np.show_config("dicts")["SIMD Extensions"].get("found", []))
     machine = f"{platform.machine()}, {usable_cores()} cores, {instructions}"

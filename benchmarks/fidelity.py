@@ -7,7 +7,7 @@ import numpy as np
 from gguf import GGMLQuantizationType
 
 from benchmarks.chair import compare, generate, open_chair
-from benchmarks.common import SCRATCH, publish, published_weights, time_process
+from benchmarks.common import SCRATCH, divergences, publish, published_weights, time_process
 from benchmarks.engines import both_engines
 from benchmarks.logits_along import LOGITS
 from flb_edge.evaluation.runs import Journal
@@ -30,7 +30,7 @@ def divergence(build: str) -> dict[str, float]:
     captions, agreements = [], []
     for number in range(CAPTIONS):
         exact, other = (np.load(SCRATCH / name / LOGITS.format(number)) for name in ("f16", build))
-        captions.append(np.sum(np.exp(exact) * (exact - other), axis=1, dtype=np.float64))
+        captions.append(divergences(exact, other))
         agreements += list(exact.argmax(axis=1) == other.argmax(axis=1))
     return {
         "mean_kl": round(float(np.concatenate(captions).mean()), 4),

@@ -4,6 +4,7 @@ import json
 import os
 import platform
 import sys
+from collections.abc import Sequence
 from contextlib import closing
 from pathlib import Path
 
@@ -18,8 +19,8 @@ from flb_edge.engine.projector import ImageChunk
 PROMPTS = ("Describe the image.", "What is this? Answer with one word.", "Is there a cat? Answer yes or no.")
 
 
-def first_steps(image_context: ImageContext) -> Program[list[Logits]]:
-    return list(map(log_softmax, (yield Read([image_context.ask(prompt) for prompt in PROMPTS]))))
+def first_steps(image_context: ImageContext, prompts: Sequence[str]) -> Program[list[Logits]]:
+    return list(map(log_softmax, (yield Read([image_context.ask(prompt) for prompt in prompts]))))
 
 
 def traced_so_far() -> int:
@@ -34,7 +35,7 @@ def main(name: str, photo: str, out: str) -> None:
                 marks = [traced_so_far()]
                 next(part for part in image_context.picture().parts if isinstance(part, ImageChunk)).encode()
                 marks.append(traced_so_far())
-                (rows,) = model.run(first_steps(image_context))
+                (rows,) = model.run(first_steps(image_context, PROMPTS))
                 marks.append(traced_so_far())
             caption = captioner.caption(photo, length="short", detail="low")
     np.save(out, np.array(rows))

@@ -10,10 +10,10 @@ import gguf
 import numpy as np
 from gguf import GGMLQuantizationType as TensorType
 
-from benchmarks.common import SCRATCH, photos_in, publish, published_weights
+from benchmarks.common import SCRATCH, divergences, photos_in, publish, published_weights
+from benchmarks.first_step import first_steps
 from benchmarks.logits_along import along
 from flb_edge import Captioner, FirstLogitBoost, load_image
-from flb_edge.decoding.interface import ImageContext, Logits, Program, Read
 from flb_edge.decoding.rules.contrast import log_softmax
 from flb_edge.decoding.text.lengths import PLANS
 from flb_edge.engine.context import Size
@@ -32,10 +32,6 @@ ROUNDED = {
     "later layers": r"blk\.(1[5-9]|[2-9]\d)\.|^output",
 }
 Steps = dict[str, np.ndarray]  # log-probabilities, by photo, step and token
-
-
-def first_steps(image_context: ImageContext, prompts: list[str]) -> Program[list[Logits]]:
-    return list(map(log_softmax, (yield Read([image_context.ask(prompt) for prompt in prompts]))))
 
 
 def steps_of(model_file: Path, projector: Path, captions: dict[Path, str]) -> Steps:
@@ -63,7 +59,7 @@ def with_rounded_weights(exact: Path, names: str) -> Path:
 
 
 def divergence(exact: np.ndarray, other: np.ndarray) -> float:
-    return round(float((np.exp(exact) * (exact - other)).sum(axis=-1, dtype=np.float64).mean()), 5)
+    return round(float(divergences(exact, other).mean()), 5)
 
 
 def through_flb(exact: np.ndarray, other: np.ndarray) -> float:

@@ -6,6 +6,7 @@ python -m tests.runtime.compare MODEL [RPC_ENDPOINT]
 import json
 import logging
 import re
+import subprocess
 import sys
 from contextlib import closing
 from logging.handlers import BufferingHandler
@@ -14,7 +15,7 @@ import numpy as np
 
 from flb_edge import Captioner, load_image
 from tests.runtime import rpc
-from tests.support.helpers import CAT, kl, read
+from tests.support.helpers import CAT, ROOT, kl, read
 
 PLACEMENTS = {
     "all": {},
@@ -48,6 +49,21 @@ def run(name, log, **options):
         "cache": sorted(set(re.findall(r"(RPC|CUDA|CPU)\S* KV buffer", lines))),
         "projector": re.search(r"mtmd_backends: using (RPC|CUDA|CPU)", lines)[1],
     }
+
+
+def check_placements(backend, *arguments):
+    """Runs this module in a process of its own, and returns what it found."""
+    found = json.loads(subprocess.check_output([sys.executable, "-m", __name__, *arguments], cwd=ROOT))
+    print(found)
+    device, both = f"{backend.lower()}0", ["CPU", backend]  # the token embeddings always stay on the CPU
+    assert {name: (f["device"], f["weights"], f["cache"], f["projector"]) for name, f in found.items()} == {
+        "cpu": ("cpu", ["CPU"], ["CPU"], "CPU"),
+        "all": (device, both, [backend], backend),
+        "two layers": (device, both, both, backend),
+        "projector on the CPU": (device, both, [backend], "CPU"),
+        "projector alone": (device, ["CPU"], ["CPU"], backend),
+    }
+    return found
 
 
 def main(name, endpoint=None):

@@ -11,9 +11,9 @@ import pytest
 from flb_edge.engine.build import gpu_backends
 from flb_edge.store.catalogue import DEFAULT_MODEL
 from flb_edge.store.resolve import resolve_model
-from tests.runtime import cuda
+from tests.runtime import compare, cuda
 from tests.server.conftest import running
-from tests.support.helpers import ASTRONAUT, CAT, COFFEE, ROOT, about, json_lines, run_cli
+from tests.support.helpers import ASTRONAUT, CAT, COFFEE, about, json_lines, run_cli
 
 pytestmark = [
     pytest.mark.slow,
@@ -58,17 +58,7 @@ def test_doctor_sees_the_card():
 
 
 def test_every_placement_is_what_it_says_and_agrees_with_the_cpu():
-    command = [sys.executable, "-m", "tests.runtime.compare", DEFAULT_MODEL]
-    found = json.loads(subprocess.check_output(command, cwd=ROOT))
-    print(found)
-    both = ["CPU", "CUDA"]  # the token embeddings always stay on the CPU
-    assert {name: (f["device"], f["weights"], f["cache"], f["projector"]) for name, f in found.items()} == {
-        "cpu": ("cpu", ["CPU"], ["CPU"], "CPU"),
-        "all": ("cuda0", both, ["CUDA"], "CUDA"),
-        "two layers": ("cuda0", both, both, "CUDA"),
-        "projector on the CPU": ("cuda0", both, ["CUDA"], "CPU"),
-        "projector alone": ("cuda0", ["CPU"], ["CPU"], "CUDA"),
-    }
+    found = compare.check_placements("CUDA", DEFAULT_MODEL)
     assert all("cat" in each["caption"] and each.get("kl", 0) < 0.05 for each in found.values())
 
 

@@ -10,9 +10,9 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from tests.runtime import rpc
+from tests.runtime import compare, rpc
 from tests.server.conftest import SLOWLY, running, wait_until
-from tests.support.helpers import CAT, COFFEE, ROOT, at_startup, json_lines, run_cli, start_cli
+from tests.support.helpers import CAT, COFFEE, at_startup, json_lines, run_cli, start_cli
 
 pytestmark = pytest.mark.skipif(
     not rpc.is_built_in() or sys.platform == "win32",
@@ -38,17 +38,7 @@ def options(tiny_model):
 @pytest.mark.parametrize("real", [False, pytest.param(True, marks=pytest.mark.slow)])
 def test_every_placement_is_what_it_says_and_agrees_with_the_cpu(device, request, real):
     model = request.getfixturevalue("smolvlm_files").name if real else request.getfixturevalue("tiny_model")
-    command = [sys.executable, "-m", "tests.runtime.compare", model, device.endpoint]
-    found = json.loads(subprocess.check_output(command, cwd=ROOT))
-    print(found)
-    both = ["CPU", "RPC"]  # the token embeddings always stay on the CPU
-    assert {name: (f["device"], f["weights"], f["cache"], f["projector"]) for name, f in found.items()} == {
-        "cpu": ("cpu", ["CPU"], ["CPU"], "CPU"),
-        "all": ("rpc0", both, ["RPC"], "RPC"),
-        "two layers": ("rpc0", both, both, "RPC"),
-        "projector on the CPU": ("rpc0", both, ["RPC"], "CPU"),
-        "projector alone": ("rpc0", ["CPU"], ["CPU"], "RPC"),
-    }
+    found = compare.check_placements("RPC", model, device.endpoint)
     del found["cpu"]
     assert all(each["kl"] < (0.02 if real else 1e-4) for each in found.values())
     assert not real or all("cat" in each["caption"] for each in found.values())

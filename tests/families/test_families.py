@@ -167,7 +167,7 @@ def test_a_batch_is_captioned_as_its_photos_are_alone(captioner):
 @pytest.mark.skipif(not rpc.is_built_in(), reason="needs an engine built with -DGGML_RPC=ON")
 def test_offloading_agrees_with_the_cpu(families, name, tmp_path):
     device = rpc.Server(tmp_path / "rpc.log")
-    command = [sys.executable, "-m", "tests.runtime.compare", device.endpoint, families[name].file]
+    command = [sys.executable, "-m", "tests.runtime.compare", families[name].file, device.endpoint]
     try:
         found = json.loads(subprocess.check_output(command, cwd=ROOT))
     finally:
